@@ -1,0 +1,1 @@
+"""The `laf` command, one file per subcommand."""

@@ -1,0 +1,55 @@
+"""The entry point: picks the command, and turns a user's mistake into one line."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+from huggingface_hub.errors import StrictDataclassError
+from transformers.utils import logging as transformers_logging
+
+from laf_hf.version import __version__
+
+_COMMANDS = {
+    "translate": "Translate a file, or standard input as it arrives",
+    "train": "Train a model from flags or a YAML recipe",
+    "evaluate": "Score quality and lag against references",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run `laf COMMAND ...` and return its exit status."""
+    command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        listing = "".join(f"  {name:<10} {text}\n" for name, text in _COMMANDS.items())
+        print(f"usage: laf COMMAND [--help] ...\n\n{listing}", end="")
+        return 0
+    if command == "--version":
+        print(f"laf-hf {__version__}")
+        return 0
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("laf_hf").setLevel(logging.INFO)
+    transformers_logging.disable_progress_bar()  # one for each read or write of the weights, however small
+    try:
+        if command not in _COMMANDS:
+            raise ValueError(f"unknown command {command!r}; choose from {', '.join(_COMMANDS)}")
+        # Imported late, so that translating does not wait for the training libraries.
+        import_module(f"laf_hf.cli.{command}").run(rest)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, StrictDataclassError) as error:
+        print(f"laf: error: {_one_line(error)}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _one_line(error: BaseException) -> str:
+    if isinstance(error, StrictDataclassError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).split())

@@ -1,0 +1,75 @@
+"""Translate a file, or standard input as it arrives. Each line is a sentence."""
+
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
+
+from tqdm import tqdm
+
+from laf_hf.cli.parser import ModelParser
+from laf_hf.decoding.utterance import MAX_WORD_CHARACTERS
+from laf_hf.policies._selection import POLICY_NAMES, select_policy
+from laf_hf.stream import Stream, Word
+from laf_hf.text.files import expecting_utf8, read_lines
+from laf_hf.text.live import arriving_words
+from laf_hf.translator import Translation, Translator
+
+
+def run(argv: list[str]) -> None:
+    parser = ModelParser("translate", __doc__)
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="UTF-8 text (default: standard input)")
+    parser.add_argument("--policy", choices=POLICY_NAMES, help="when to write (default: the model's)")
+    parser.add_argument("--wait-k", type=int, metavar="K", help="stay K words behind the source")
+    parser.add_argument("--json", action="store_true", help="print a JSON object per line, with the delays")
+    args = parser.parse_args(argv)
+
+    from_stdin = args.file == "-"
+    with nullcontext(sys.stdin.buffer) if from_stdin else open(args.file, "rb") as source:
+        translator = Translator.from_pretrained(args.model, device=args.device)
+        policy = select_policy(translator.model.config, args.policy, args.wait_k)
+        if not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode):
+            # All of a file is there already, so its lines can share batches. The result is the same.
+            results = translator._translations(read_lines(args.file), policy)
+            for result in tqdm(results, unit="line", delay=5, disable=sys.stdout.isatty()):
+                _write((_as_json(result) if args.json else result.text) + "\n")
+        else:
+            reader: Any = source
+            words = arriving_words(iter(reader.read1, b""), MAX_WORD_CHARACTERS)
+            with expecting_utf8("standard input" if from_stdin else args.file):
+                _translate_live(translator.stream(policy=policy, segmentation="manual"), words, args.json)
+
+
+def _translate_live(stream: Stream, arrivals: Iterable[tuple[str, bool]], as_json: bool) -> None:
+    source: list[str] = []
+    target: list[Word] = []
+    for word, ends_line in arrivals:
+        source += word.split()
+        for committed in stream.push(word, final=ends_line):
+            if not as_json:
+                _write(f" {committed.text}" if target else committed.text)
+            target.append(committed)
+        if ends_line:
+            reason = stream.finish_reason if source and stream.finish_reason else "eos"
+            text, delays = " ".join(item.text for item in target), [item.delay for item in target]
+            _write((_as_json(Translation(" ".join(source), text, delays, reason)) if as_json else "") + "\n")
+            source, target = [], []
+
+
+def _as_json(result: Translation) -> str:
+    record = {
+        "source": " ".join(result.source.split()),
+        "prediction": result.text,
+        "delays": result.delays,
+        "finish_reason": result.finish_reason,
+    }
+    return json.dumps(record, ensure_ascii=False)
+
+
+def _write(text: str) -> None:
+    """UTF-8 whatever the locale, and at once."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()

@@ -1,0 +1,134 @@
+"""The model's settings and their validation."""
+
+# No `from __future__ import annotations` here: it silently turns off the type checks of @strict.
+from typing import Any, ClassVar
+
+from huggingface_hub.dataclasses import strict
+from transformers import PreTrainedConfig
+
+FORMAT_VERSION = 1
+SCHEDULES = ("wait-k", "multipath", "full")
+UNITS = ("word", "token")
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {"d_model": 128, "ffn_dim": 256, "attention_heads": 4, "encoder_layers": 3, "decoder_layers": 3},
+    "small": {"d_model": 512, "ffn_dim": 1024, "attention_heads": 4, "dropout": 0.3},
+    "base": {"d_model": 512, "ffn_dim": 2048, "attention_heads": 8, "dropout": 0.3},
+    "big": {"d_model": 1024, "ffn_dim": 4096, "attention_heads": 16, "dropout": 0.3},
+}
+# Keywords that Transformers itself hands to a config.
+_FRAMEWORK_KEYS = {
+    "attn_implementation",
+    "auto_map",
+    "experts_implementation",
+    "model_type",
+    "name_or_path",
+    "num_labels",
+    "output_attentions",
+    "torch_dtype",
+    "use_cache",
+}
+
+
+@strict
+class LafConfig(PreTrainedConfig):
+    """Settings of a `LafForSimultaneousTranslation`. An unknown keyword is an error.
+
+    Args:
+        length_aware: Predict the source length and attend to the unread positions. `False` is the plain baseline.
+        detach_length_head: Keep the length loss's gradient out of the encoder. `False` is the paper's form.
+        length_loss_weight: Weight of eq. 11 in eq. 13.
+        train_on_predicted_length: Fill to the predicted length in training too, instead of the true one (eq. 12).
+        schedule: What each target token sees in training: `wait-k`, `multipath` or `full`.
+        wait_k: The k of the `wait-k` schedule, and the default k in decoding.
+        unit: What k counts: `word` or `token`.
+        max_source_length: Most source tokens in a sentence, its end included. Also N_max of eq. 7.
+        max_length_ratio, max_length_margin: A translation has at most ratio x source tokens + margin tokens.
+    """
+
+    model_type = "laf"
+    attribute_map: ClassVar[dict[str, str]] = {"hidden_size": "d_model", "num_attention_heads": "attention_heads"}
+    keys_to_ignore_at_inference: ClassVar[list[str]] = [
+        "translation_loss",
+        "length_loss",
+        "delays",
+        "predicted_lengths",
+    ]
+
+    format_version: int = FORMAT_VERSION
+    vocab_size: int = 32000
+    d_model: int = 512
+    ffn_dim: int = 2048
+    attention_heads: int = 8
+    encoder_layers: int = 6
+    decoder_layers: int = 6
+    dropout: float | int = 0.1
+    label_smoothing: float | int = 0.1
+
+    length_aware: bool = True
+    detach_length_head: bool = True
+    length_loss_weight: float | int = 1.0
+    train_on_predicted_length: bool = False
+
+    schedule: str = "wait-k"
+    wait_k: int = 3
+    unit: str = "word"
+    max_source_length: int = 256
+    max_length_ratio: float | int = 2.0
+    max_length_margin: int = 10
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    pad_token_id: int = 0
+    decoder_start_token_id: int = 1
+    eos_token_id: int = 2
+    bos_token_id: int | None = None
+    is_encoder_decoder: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        # A newer format has settings that we do not know, so its version is the cause to name.
+        self.validate_format()
+        known = _FRAMEWORK_KEYS | self.attribute_map.keys()
+        if unknown := [key for key in kwargs if key not in known and not key.startswith("_")]:
+            raise ValueError(f"LafConfig has no setting {', '.join(unknown)}")
+        super().__post_init__(**kwargs)
+
+    @classmethod
+    def from_size(cls, size: str, **settings: Any) -> "LafConfig":
+        """The config of size `tiny`, `small`, `base` or `big`, with `settings` on top."""
+        if size not in SIZES:
+            raise ValueError(f"size must be one of {', '.join(SIZES)}, not {size!r}")
+        return cls(**SIZES[size] | settings)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
+        """Do nothing: Transformers would copy this file into the next checkpoint, in place of our shim."""
+
+    def max_target_length(self, source_tokens: int) -> int:
+        """The most tokens that may be written from `source_tokens` tokens of source."""
+        return int(self.max_length_ratio * source_tokens) + self.max_length_margin
+
+    def validate_format(self) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"the checkpoint has format {self.format_version} and this laf-hf reads up to {FORMAT_VERSION}: "
+                "upgrade laf-hf"
+            )
+
+    def validate_choices(self) -> None:
+        for name, choices in (("schedule", SCHEDULES), ("unit", UNITS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+
+    def validate_ranges(self) -> None:
+        sizes = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
+        least = dict.fromkeys((*sizes, "wait_k", "max_length_margin", "format_version"), 1)
+        least |= {"max_source_length": 2, "max_length_ratio": 0, "length_loss_weight": 0}
+        for name, bound in least.items():
+            if not getattr(self, name) >= bound:
+                raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
+        below = dict.fromkeys(("pad_token_id", "decoder_start_token_id", "eos_token_id"), self.vocab_size)
+        for name, bound in (below | {"dropout": 1, "label_smoothing": 1}).items():
+            if not 0 <= getattr(self, name) < bound:
+                raise ValueError(f"{name} must be at least 0 and below {bound}, not {getattr(self, name)}")
+        if self.d_model % self.attention_heads or self.d_model % 2:
+            raise ValueError(f"d_model ({self.d_model}) must be even and a multiple of attention_heads")

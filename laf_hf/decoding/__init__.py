@@ -1,0 +1,1 @@
+"""The one decoding step, and the rows that it advances."""

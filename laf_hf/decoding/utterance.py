@@ -1,0 +1,102 @@
+"""Source words in, target words out, for the stretch of text between two ends that the caller gives."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from transformers import PreTrainedTokenizerBase
+
+from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.row import Row
+from laf_hf.policies._base import Policy
+from laf_hf.text.tokenizer import encode
+
+# Far more than a token holds, so that a huge word is refused before it is tokenised.
+MAX_WORD_CHARACTERS = 4096
+
+
+def encode_words(tokenizer: PreTrainedTokenizerBase, text: str, max_source_length: int) -> list[list[int]]:
+    """The ids of each word of `text`. Refuses a word that would not fit into a sentence by itself."""
+    if not isinstance(text, str):
+        raise TypeError(f"the source must be a string, not {type(text).__name__}")
+    text.encode()  # a lone surrogate gets a clear error here, and an obscure one in the tokenizer
+    words = text.split()
+    too_long = [word for word in words if len(word) > MAX_WORD_CHARACTERS]
+    if not too_long:
+        encoded = encode(tokenizer, words)
+        too_long = [word for word, ids in zip(words, encoded, strict=True) if len(ids) >= max_source_length]
+    if too_long:
+        raise ValueError(
+            f"the word {too_long[0][:20]!r}... ({len(too_long[0])} characters) is longer than a sentence may be "
+            f"(max_source_length is {max_source_length} tokens)"
+        )
+    return encoded
+
+
+@dataclass
+class _Segment:
+    """As much of an utterance as fits under the length limit. Each source word is one chunk."""
+
+    row: Row
+    chunks: deque[list[int]]
+    first_word: int
+    tokens: int = 0
+    delivered: int = 0  # target tokens that have become words
+
+
+@dataclass
+class Utterance:
+    """Feeds rows of `engine`, starting a new one whenever the source reaches the length limit."""
+
+    engine: Engine
+    policy: Policy
+    tokenizer: PreTrainedTokenizerBase
+    words_pushed: int = 0
+    finish_reason: str = "eos"
+    _segments: deque[_Segment] = field(default_factory=deque)
+
+    def push(self, words: list[list[int]], final: bool) -> None:
+        """Queue source words. Nothing is decoded until the engine runs."""
+        config = self.engine.rules.config
+        for ids in words:
+            if self._segments and self._segments[-1].tokens + len(ids) >= config.max_source_length:
+                self._segments[-1].chunks.append([config.eos_token_id])
+                self._open_segment()
+            elif not self._segments:
+                self._open_segment()
+            self._segments[-1].chunks.append(list(ids))
+            self._segments[-1].tokens += len(ids)
+            self.words_pushed += 1
+        if final and words:
+            self._segments[-1].chunks[-1].append(config.eos_token_id)
+        elif final and self._segments:
+            self._segments[-1].chunks.append([config.eos_token_id])
+
+    def collect(self) -> Iterator[tuple[str, int, int]]:
+        """The words committed since the last call: text, first source word of its segment, and source words read."""
+        while self._segments:
+            segment = self._segments[0]
+            for text, chunks in self._new_words(segment):
+                yield text, segment.first_word, segment.first_word + chunks
+            if segment.row.finish_reason is None:
+                return
+            if segment.row.finish_reason != "eos":
+                self.finish_reason = segment.row.finish_reason
+            self._segments.popleft()
+
+    def _open_segment(self) -> None:
+        chunks: deque[list[int]] = deque()
+        row = Row(self.engine.rules, self.policy, lambda: chunks.popleft() if chunks else None)
+        self._segments.append(_Segment(row, chunks, self.words_pushed))
+        self.engine.join([row])
+
+    def _new_words(self, segment: _Segment) -> Iterator[tuple[str, int]]:
+        row = segment.row
+        for index in range(segment.delivered, row.committed):
+            ends_sentence = row.finish_reason is not None and index == row.committed - 1
+            if ends_sentence or row.rules.word_ends[row.steps[index].token]:
+                ids = [step.token for step in row.steps[segment.delivered : index + 1]]
+                segment.delivered = index + 1
+                # Byte tokens can spell nothing but whitespace, or whitespace inside a word.
+                for text in self.tokenizer.decode(ids, skip_special_tokens=True).split():
+                    yield text, row.chunks_at_commit[index]

@@ -1,0 +1,1 @@
+"""A model over a corpus: scores, logs and curves."""

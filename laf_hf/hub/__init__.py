@@ -1,0 +1,1 @@
+"""What a checkpoint needs in order to be shared."""

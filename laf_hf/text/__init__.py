@@ -1,0 +1,1 @@
+"""Text files, tokenizers, and the way between words and tokens."""

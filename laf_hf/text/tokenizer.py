@@ -1,0 +1,76 @@
+"""Byte-level BPE that marks the *end* of each word, so a finished word is known without a look at the next."""
+
+import re
+from collections.abc import Iterable
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+PAD, START, EOS = "<pad>", "<s>", "</s>"
+MIN_VOCAB_SIZE = 256 + 3
+_SPACE_BYTE = "Ġ"  # how byte-level BPE spells a space
+_WHITESPACE = r"[\s\x1c-\x1f]+"  # what str.split() splits on
+# Punctuation stays apart from letters, or "dog," and "dog." would each take a place in the vocabulary.
+_PIECE = r"[\p{L}\p{M}]+ ?|\p{N} ?|[^\p{L}\p{M}\p{N} ]+ ?"
+_SENTENCE_STOP = re.compile(r"[.!?…。！？؟।][\"'»«“”‘’)\]]*$")
+
+
+def train_tokenizer(texts: Iterable[str], vocab_size: int, show_progress: bool = False) -> PreTrainedTokenizerBase:
+    """Learn one vocabulary of at most `vocab_size` tokens for both languages."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.Sequence(
+        [
+            normalizers.NFC(),
+            normalizers.Replace(Regex(_WHITESPACE), " "),
+            normalizers.Strip(),
+            normalizers.Replace(Regex(r"(?<=[^ ])\z"), " "),
+        ]
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_PIECE), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Replace(Regex(r" \z"), "")])
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        min_frequency=2,
+        special_tokens=[PAD, START, EOS],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=show_progress,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"$A {EOS}", special_tokens=[(EOS, tokenizer.token_to_id(EOS))]
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        pad_token=PAD,
+        bos_token=START,
+        eos_token=EOS,
+        split_special_tokens=True,
+        clean_up_tokenization_spaces=False,
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def encode(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[int]]:
+    """The ids of each text, without eos. Text that spells a special token stays text."""
+    if not texts:
+        return []
+    return tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+
+
+def token_marks(tokenizer: PreTrainedTokenizerBase) -> tuple[list[bool], list[bool]]:
+    """For each id: whether it ends a word, and whether it ends one with a stop that can close a sentence."""
+    pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+    word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]
+    [probe] = encode(tokenizer, ["one two"])
+    if sum(word_ends[token] for token in probe) != 2 or not word_ends[probe[-1]]:
+        raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
+    stops = [
+        ends and bool(_SENTENCE_STOP.search(tokenizer.convert_tokens_to_string([piece]).rstrip()))
+        for piece, ends in zip(pieces, word_ends, strict=True)
+    ]
+    return word_ends, stops

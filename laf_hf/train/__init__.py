@@ -1,0 +1,1 @@
+"""Training: arguments, corpora, batches and the Trainer subclass."""

@@ -1,0 +1,213 @@
+"""The settings of a training run. Flags beat the recipe, which beats the defaults of the size."""
+
+import argparse
+import difflib
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+import yaml
+from transformers import HfArgumentParser, TrainingArguments
+from transformers.utils import is_torch_bf16_gpu_available
+
+from laf_hf.configuration_laf import SCHEDULES, SIZES, UNITS
+from laf_hf.text.files import expecting_utf8
+from laf_hf.text.tokenizer import MIN_VOCAB_SIZE
+
+
+def _option(text: str, default: Any = None, **more: Any) -> Any:
+    return field(default=default, metadata={"help": text, **more})
+
+
+@dataclass
+class DataArguments:
+    train_source: list[str] | None = _option("Source text files, a sentence a line.")
+    train_target: list[str] | None = _option("The target file of each source file.")
+    train_file: list[str] | None = _option("Tables of pairs: .tsv, .csv, .jsonl or .parquet.")
+    valid_source: list[str] | None = _option("Source text files for validation.")
+    valid_target: list[str] | None = _option("The target file of each of those.")
+    valid_file: list[str] | None = _option("Tables of pairs for validation.")
+    dataset_name: str | None = _option("A Hub data set, or a folder, with `translation` rows.")
+    dataset_config: str | None = _option("The configuration of that data set, such as de-en.")
+    source_lang: str | None = _option("The source language. It also names the source column of a table.")
+    target_lang: str | None = _option("The target language, likewise.")
+    recogniser_share: float = _option("Add this share of the pairs again, with lower-cased unpunctuated sources.", 0.0)
+
+
+@dataclass
+class ModelArguments:
+    """Each setting that is not None overrides the size's, or the starting model's."""
+
+    size: str = _option("The model's shape and the run's defaults.", "tiny", choices=tuple(SIZES))
+    model: str | None = _option("Go on training this laf-hf model: a folder or a Hub id.")
+    tokenizer: str | None = _option("Reuse the tokenizer of this laf-hf model, instead of training one.")
+    vocab_size: int | None = _option("The most tokens in a trained tokenizer.")
+    policy: str | None = _option("The training schedule (default: wait-k).", choices=SCHEDULES)
+    wait_k: int | None = _option("The k of wait-k training, of validation, and of decoding by default (default: 3).")
+    unit: str | None = _option("What k counts (default: word).", choices=UNITS)
+    length_aware: bool | None = _option("false trains the plain baseline.")
+    detach_length_head: bool | None = _option("false lets the length loss train the encoder, as in the paper.")
+    train_on_predicted_length: bool | None = _option("true fills to the predicted length in training too.")
+    length_loss_weight: float | None = _option("The weight of the length loss (default: 1).")
+    max_source_length: int | None = _option("The most tokens in a sentence (default: 256).")
+    dropout: float | None = _option("Dropout on embeddings and on each block's output.")
+    d_model: int | None = _option("The model's width.")
+    ffn_dim: int | None = _option("The width of the feed-forward blocks.")
+    attention_heads: int | None = _option("Heads in each attention.")
+    encoder_layers: int | None = _option("Layers in the encoder.")
+    decoder_layers: int | None = _option("Layers in the decoder.")
+
+
+@dataclass
+class RunArguments:
+    batch_tokens: int | None = _option("Tokens in a batch on each device, padding included, on its longer side.")
+    average_last: int = _option("Make the final model the mean of this many last checkpoints.", 1)
+    overwrite_output_dir: bool = _option("Replace a model and checkpoints that are already in the folder.", False)
+
+
+@dataclass
+class Arguments:
+    data: DataArguments
+    model: ModelArguments
+    run: RunArguments
+    training: TrainingArguments
+    given: frozenset[str]  # the names that the user set
+
+
+_SHARED_DEFAULTS = {
+    "adam_beta2": 0.98,
+    "label_smoothing_factor": 0.1,
+    "weight_decay": 1e-4,
+    "logging_steps": 50,
+    "save_steps": 1000,
+    "eval_steps": 1000,
+    "ddp_find_unused_parameters": False,
+    "ddp_broadcast_buffers": False,
+}
+# The paper's optimiser. Warm-up is a share of the run, so that short runs work; at full length it is 4,000 steps.
+_PAPER = {"learning_rate": 5e-4, "lr_scheduler_type": "inverse_sqrt", "batch_tokens": 4096, "average_last": 5}
+_WMT = _PAPER | {"vocab_size": 32000, "gradient_accumulation_steps": 8, "max_steps": 100_000, "warmup_steps": 0.04}
+SIZE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "tiny": {"vocab_size": 4000, "learning_rate": 4e-3, "warmup_steps": 0.15, "batch_tokens": 1600, "max_steps": 4000},
+    "small": _PAPER
+    | {"vocab_size": 16000, "gradient_accumulation_steps": 4, "max_steps": 50_000, "warmup_steps": 0.08},
+    "base": _WMT,
+    "big": _WMT,
+}
+_FINE_TUNING_RATE = 3e-4
+_GROUPS: Any = (DataArguments, ModelArguments, RunArguments, TrainingArguments)
+
+
+class _Parser(HfArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def parse_arguments(argv: list[str]) -> Arguments:
+    """Read `[RECIPE.yaml] [flags]`."""
+    settings = {}
+    if argv and not argv[0].startswith("-"):
+        recipe, *argv = argv
+        try:
+            settings = _parse_flags(_recipe_flags(Path(recipe)))
+        except ValueError as error:
+            raise ValueError(f"in the recipe {recipe}: {error}") from None
+    settings |= _parse_flags(argv)
+    if "output_dir" not in settings:
+        raise ValueError("--output-dir is required")
+    given = frozenset(settings)
+    settings = _defaults(settings) | settings
+    _check(settings)
+    groups = [
+        group(**{item.name: settings[item.name] for item in fields(group) if item.name in settings})
+        for group in _GROUPS
+    ]
+    return Arguments(*groups, given=given)  # type: ignore[misc]
+
+
+def _parse_flags(argv: list[str]) -> dict[str, Any]:
+    """Only the settings that `argv` names."""
+    parser = _Parser(
+        _GROUPS,
+        prog="laf train",
+        usage="laf train [RECIPE.yaml] [flags]",
+        description="Train a simultaneous translation model. A recipe holds the same settings as the flags.",
+        allow_abbrev=False,
+        formatter_class=argparse.HelpFormatter,
+    )
+    unset = object()
+    blank = {item.name: unset for group in _GROUPS for item in fields(group)}
+    parsed = parser.parse_args(argv, argparse.Namespace(**blank))
+    return {name: value for name, value in vars(parsed).items() if value is not unset}
+
+
+def _recipe_flags(path: Path) -> list[str]:
+    """A recipe as flags, so that both get the same conversions and checks."""
+    try:
+        with expecting_utf8(path):
+            recipe = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+    except yaml.YAMLError as error:
+        raise ValueError(f"not valid YAML: {error}") from None
+    if not isinstance(recipe, dict):
+        raise ValueError("expected lines of the form `name: value`")
+    names = [item.name for group in _GROUPS for item in fields(group)]
+    flags = []
+    for key, value in recipe.items():
+        name = str(key).replace("-", "_")
+        if name not in names:
+            close = difflib.get_close_matches(name.lower(), names, n=1)
+            raise ValueError(f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        if isinstance(value, list):
+            flags += [f"--{name}", *map(str, value)]
+        elif value is False and name.endswith(("_strategy", "_lang")):
+            flags.append(f"--{name}=no")  # YAML reads a bare `no` as false
+        elif value is not None:
+            flags.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
+    return flags
+
+
+def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    defaults = _SHARED_DEFAULTS | SIZE_DEFAULTS[settings.get("size", "tiny")]
+    if "model" in settings:
+        defaults["learning_rate"] = _FINE_TUNING_RATE
+    if "num_train_epochs" in settings:
+        del defaults["max_steps"]
+    if "per_device_train_batch_size" in settings:
+        del defaults["batch_tokens"]
+    if settings.get("save_strategy") == "no":
+        defaults["average_last"] = 1
+    defaults["save_total_limit"] = max(2, (defaults | settings).get("average_last", 1))
+    # Without use_cpu, accelerate would not join several CPU processes.
+    on_cpu = settings.get("use_cpu", not torch.accelerator.is_available())
+    defaults |= {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu}
+    defaults["bf16"] = not on_cpu and not settings.get("fp16") and is_torch_bf16_gpu_available()
+    return defaults
+
+
+def _check(settings: dict[str, Any]) -> None:
+    least = {"vocab_size": MIN_VOCAB_SIZE, "learning_rate": 0}
+    least |= dict.fromkeys(
+        ("batch_tokens", "average_last", "wait_k", "gradient_accumulation_steps", "per_device_train_batch_size"), 1
+    )
+    for name, bound in least.items():
+        if not settings.get(name, bound) >= bound:
+            raise ValueError(f"{flag(name)} must be at least {bound}, not {settings[name]}")
+    if settings.get("max_steps") == 0 or settings.get("num_train_epochs", 1) <= 0:
+        raise ValueError("--max-steps and --num-train-epochs must be above 0")
+    if not 0 <= settings.get("recogniser_share", 0) <= 1:
+        raise ValueError(f"--recogniser-share must be from 0 to 1, not {settings['recogniser_share']}")
+    if "batch_tokens" in settings:
+        for name in ("per_device_train_batch_size", "train_sampling_strategy", "auto_find_batch_size"):
+            if name in settings:
+                raise ValueError(f"{flag(name)} is for batches counted in sentences, not with --batch-tokens")
+    if (average := settings.get("average_last", 1)) > 1:
+        if 0 < settings["save_total_limit"] < average or settings.get("save_strategy") == "no":
+            raise ValueError(f"--average-last {average} needs that many checkpoints to be saved and kept")
+        if settings.get("load_best_model_at_end"):
+            raise ValueError("--load-best-model-at-end needs --average-last 1")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

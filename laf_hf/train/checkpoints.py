@@ -1,0 +1,50 @@
+"""The checkpoints in an output folder: finding, protecting and averaging them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+_MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json")
+
+
+def checkpoint_folders(output_dir: Path) -> list[Path]:
+    """Trainer's checkpoints, oldest first."""
+    matches = (_CHECKPOINT.fullmatch(path.name) for path in output_dir.glob("checkpoint-*") if path.is_dir())
+    return [output_dir / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
+
+
+def is_complete(checkpoint: Path) -> bool:
+    """Trainer writes its state last, so a checkpoint that was cut short lacks it."""
+    return (checkpoint / "trainer_state.json").is_file()
+
+
+def resume_point(output_dir: Path, request: str | None) -> Path | None:
+    """The checkpoint that `--resume-from-checkpoint` means: a folder, or `true` for the newest."""
+    if request is None or request.lower() == "false":
+        return None
+    candidates = checkpoint_folders(output_dir) if request.lower() == "true" else [Path(request)]
+    if complete := list(filter(is_complete, candidates)):
+        return complete[-1]
+    where = f"in {output_dir}" if request.lower() == "true" else f"at {request}"
+    raise ValueError(f"there is no checkpoint to resume from {where}")
+
+
+def refuse_overwrite(output_dir: Path) -> None:
+    if checkpoint_folders(output_dir) or any(any(output_dir.glob(name)) for name in _MODEL_FILES):
+        raise ValueError(
+            f"{output_dir} already holds a model: choose another --output-dir, "
+            "or pass --resume-from-checkpoint true or --overwrite-output-dir"
+        )
+
+
+@torch.no_grad()
+def load_average(model: Any, checkpoints: Sequence[Path]) -> None:
+    """Set each parameter of `model` to its mean over `checkpoints`."""
+    for count, checkpoint in enumerate(checkpoints, start=1):
+        saved = dict(type(model).from_pretrained(checkpoint).named_parameters())
+        for name, parameter in model.named_parameters():
+            parameter.lerp_(saved[name].to(parameter), 1 / count)

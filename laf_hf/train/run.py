@@ -1,0 +1,89 @@
+"""A training run from start to saved model."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from datasets import Dataset
+from transformers import IntervalStrategy, set_seed
+
+from laf_hf.decoding.utterance import encode_words
+from laf_hf.train import checkpoints
+from laf_hf.train.arguments import Arguments
+from laf_hf.train.corpus import load_corpora
+from laf_hf.train.examples import training_examples, with_recogniser_copies
+from laf_hf.train.starting_point import StartingPoint, config_settings, given_model, new_model, resumed_model
+from laf_hf.train.trainer import LafTrainer
+
+logger = logging.getLogger(__name__)
+
+
+def train(arguments: Arguments) -> None:
+    training = arguments.training
+    output_dir = Path(str(training.output_dir))
+    settings = config_settings(arguments)
+    resume = checkpoints.resume_point(output_dir, training.resume_from_checkpoint)
+    resumes_in_place = resume is not None and resume.resolve().parent == output_dir.resolve()
+    if not resumes_in_place and not arguments.run.overwrite_output_dir:
+        checkpoints.refuse_overwrite(output_dir)
+    if not training.should_log:
+        logging.getLogger("laf_hf").setLevel(logging.WARNING)
+
+    with training.main_process_first(desc="data"):
+        pairs, valid = load_corpora(arguments.data)
+        pairs = with_recogniser_copies(pairs, arguments.data.recogniser_share)
+        set_seed(training.seed)
+        if resume is not None:
+            model, tokenizer = resumed_model(resume, settings)
+        elif arguments.model.model is not None:
+            model, tokenizer = given_model(arguments.model.model, arguments, settings)
+        else:
+            model, tokenizer = new_model(arguments, settings, pairs)
+        examples = training_examples(pairs, tokenizer, model.config.max_source_length)
+    _prepare_validation(arguments, valid, (model, tokenizer))
+
+    trainer = LafTrainer(
+        model,
+        training,
+        batch_tokens=arguments.run.batch_tokens,
+        train_dataset=examples,
+        eval_dataset=valid,
+        processing_class=tokenizer,
+    )
+    # Only now, so that a run refused for its input has cost nothing. Old checkpoints would be rotated and averaged.
+    if not resumes_in_place and training.should_save:
+        for stale in checkpoints.checkpoint_folders(output_dir):
+            shutil.rmtree(stale)
+    trainer.train(resume_from_checkpoint=str(resume) if resume else None)
+    _finish(trainer, arguments, output_dir)
+
+
+def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: StartingPoint) -> None:
+    """Validate if there is data, and find out now, not in mid-run, if a line of it cannot be translated."""
+    training = arguments.training
+    if valid is None:
+        if training.eval_strategy != IntervalStrategy.NO or "eval_steps" in arguments.given or training.eval_on_start:
+            raise ValueError("validation needs data: give --valid-source and --valid-target, or --valid-file")
+        return
+    if "eval_strategy" not in arguments.given:
+        training.eval_strategy = IntervalStrategy.STEPS
+    model, tokenizer = start
+    for number, source in enumerate(valid["source"], start=1):
+        try:
+            encode_words(tokenizer, source, model.config.max_source_length)
+        except ValueError as error:
+            raise ValueError(f"validation pair {number}: {error}") from None
+
+
+def _finish(trainer: LafTrainer, arguments: Arguments, output_dir: Path) -> None:
+    trainer.accelerator.wait_for_everyone()
+    if arguments.run.average_last > 1:
+        saved = list(filter(checkpoints.is_complete, checkpoints.checkpoint_folders(output_dir)))
+        saved = saved[-arguments.run.average_last :]
+        logger.info("Averaging %s", ", ".join(path.name for path in saved))
+        checkpoints.load_average(trainer.model, saved)
+    trainer.save_model()
+    if trainer.eval_dataset is not None:
+        trainer.save_metrics("eval", trainer.evaluate(), combined=False)
+    trainer.save_state()
+    logger.info("Saved the model in %s", output_dir)

@@ -1,0 +1,70 @@
+"""The model and tokenizer that a run starts from: new, given, or resumed."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from transformers import PreTrainedTokenizerBase
+
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.hub.loading import load_checkpoint, load_tokenizer
+from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.text.tokenizer import train_tokenizer
+from laf_hf.train.arguments import Arguments, flag
+from laf_hf.train.examples import tokenizer_texts
+
+_SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
+_FIXED_BY_WEIGHTS = (*_SHAPE, "length_aware", "max_source_length")
+_FLAG_OF_SETTING = {"schedule": "policy", "label_smoothing": "label_smoothing_factor"}
+StartingPoint = tuple[LafForSimultaneousTranslation, PreTrainedTokenizerBase]
+
+
+def config_settings(arguments: Arguments) -> dict[str, Any]:
+    """The config fields that the run sets. Checked here, before any long work."""
+    settings = asdict(arguments.model)
+    for name in ("size", "model", "tokenizer", "vocab_size"):
+        del settings[name]
+    settings["schedule"] = settings.pop("policy")
+    settings |= {"source_lang": arguments.data.source_lang, "target_lang": arguments.data.target_lang}
+    settings["label_smoothing"] = arguments.training.label_smoothing_factor
+    settings = {name: value for name, value in settings.items() if value is not None}
+    LafConfig.from_size(arguments.model.size, **settings)
+    return settings
+
+
+def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) -> StartingPoint:
+    options = arguments.model
+    if options.tokenizer is None:
+        max_length = LafConfig.from_size(options.size, **settings).max_source_length
+        assert options.vocab_size is not None  # each size has a default
+        texts = tokenizer_texts(pairs, max_length)
+        tokenizer = train_tokenizer(texts, options.vocab_size, show_progress=not arguments.training.disable_tqdm)
+    elif "vocab_size" in arguments.given:
+        raise ValueError("--vocab-size cannot change a given --tokenizer")
+    else:
+        tokenizer = load_tokenizer(options.tokenizer)
+    model = LafForSimultaneousTranslation(LafConfig.from_size(options.size, vocab_size=len(tokenizer), **settings))
+    model.mark_words(tokenizer)
+    return model, tokenizer
+
+
+def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> StartingPoint:
+    if clashes := sorted(arguments.given & {"tokenizer", "vocab_size"}):
+        raise ValueError(f"{flag(clashes[0])} cannot be combined with --model, which has its own")
+    free = {key: value for key, value in settings.items() if key not in _FIXED_BY_WEIGHTS}
+    model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, name, **free)
+    _refuse_changes(model.config, settings, name)
+    return model.float(), tokenizer
+
+
+def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> StartingPoint:
+    model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, checkpoint)
+    _refuse_changes(model.config, settings, checkpoint)
+    return model, tokenizer
+
+
+def _refuse_changes(config: LafConfig, settings: dict[str, Any], origin: str | Path) -> None:
+    for name, value in settings.items():
+        if (stored := getattr(config, name)) != value:
+            raise ValueError(f"{flag(_FLAG_OF_SETTING.get(name, name))} is {value}, but {origin} has {stored}")

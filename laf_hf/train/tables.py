@@ -1,0 +1,107 @@
+"""Sentence pairs out of tables: TSV, CSV, JSON Lines, and the rows of a data set."""
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from laf_hf.text.files import read_lines
+
+logger = logging.getLogger(__name__)
+Languages = tuple[str | None, str | None]
+
+_SEPARATORS = "\t,;|"
+_PREAMBLE = 20  # lines in which to look for a header
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_COLUMN_NAME = re.compile(r"[a-z]{2,3}([-_][a-z]{2,4})?|source|target")
+_ADVICE = "name the columns source and target, or give their names as --source-lang and --target-lang"
+
+
+def record_pair(record: Any, languages: Languages, where: str) -> tuple[str, str]:
+    """The pair in a row such as `{"translation": {"de": ..., "en": ...}}` or `{"source": ..., "target": ...}`."""
+    if not isinstance(record, Mapping):
+        raise ValueError(f"{where}: expected an object with a source and a target")
+    nested = [value for key, value in record.items() if key.lower() == "translation" and isinstance(value, Mapping)]
+    record = nested[0] if nested else record
+    columns = _find_columns(record.keys(), languages)
+    if columns is None:
+        raise ValueError(f"{where}: found the columns {', '.join(record)}; {_ADVICE}")
+    values = list(record.values())
+    source, target = ("" if values[column] is None else values[column] for column in columns)
+    if isinstance(source, list | Mapping) or isinstance(target, list | Mapping):
+        raise ValueError(f"{where}: the source and the target must be text")
+    return str(source), str(target)
+
+
+def read_json_lines(path: str, languages: Languages) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(read_lines(path), start=1):
+        if line.strip():
+            try:
+                record = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise ValueError(f"{path}, line {number}: not one JSON object ({error.msg})") from None
+            yield record_pair(record, languages, f"{path}, line {number}")
+
+
+def read_delimited(path: str, languages: Languages) -> Iterator[tuple[str, str]]:
+    """The pairs below a header, or in a table of just two columns and no header."""
+    separator, quoting, header_line, width, columns = _layout(path, languages)
+    for number, cells in _rows(path, separator, quoting, header_line):
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise ValueError(f"{path}, line {number}: {len(cells)} columns where {width} were expected")
+        yield cells[columns[0]], cells[columns[1]]
+
+
+def _find_columns(names: Iterable[str], languages: Languages) -> tuple[int, int] | None:
+    folded = [name.strip().lower() for name in names]
+    for source, target in (languages, ("source", "target")):
+        if source and target and folded.count(source.lower()) == folded.count(target.lower()) == 1:
+            return folded.index(source.lower()), folded.index(target.lower())
+    return None
+
+
+def _layout(path: str, languages: Languages) -> tuple[str, bool, int, int, tuple[int, int]]:
+    """The separator, whether cells are quoted, the header's line (0 if none), the width, and our two columns."""
+    preamble = list(islice(read_lines(path), _PREAMBLE))
+    for number, line in enumerate(preamble, start=1):
+        for separator in _SEPARATORS:
+            names = [name.strip().strip('"') for name in line.split(separator)]
+            if columns := _find_columns(names, languages):
+                width = max(index for index, name in enumerate(names, start=1) if name)
+                return separator, separator != "\t" or '"' in line, number, width, columns
+
+    filled = [line for line in preamble if line.strip()]
+    separator = "\t" if path.lower().endswith(".tsv") or all("\t" in line for line in filled) else ","
+    if separator == "," and filled and all(";" in line for line in filled):
+        separator = ";"
+    _, first = next(_rows(path, separator, separator != "\t", 0), (0, ["", ""]))
+    if len(first) != 2 or all(_COLUMN_NAME.fullmatch(cell.strip().lower()) for cell in first):
+        raise ValueError(f"{path}: cannot tell the source from the target in {separator.join(first)[:60]!r}; {_ADVICE}")
+    logger.info("%s has no header: reading column 1 as the source and column 2 as the target", path)
+    return separator, separator != "\t", 0, 2, (0, 1)
+
+
+def _rows(path: str, separator: str, quoting: bool, skip: int) -> Iterator[tuple[int, list[str]]]:
+    """The line number and cells of each row that holds any text."""
+    lines = islice(read_lines(path), skip, None)
+    if not quoting:
+        # Corpora in TSV leave quotation marks bare, where a CSV reader would swallow lines.
+        for number, line in enumerate(lines, start=skip + 1):
+            if line.strip():
+                yield number, [_unquoted(cell) for cell in line.split(separator)]
+        return
+    reader = csv.reader((line.replace("\r", " ") + "\n" for line in lines), delimiter=separator, strict=True)
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield skip + reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {skip + reader.line_num}: {error}; check the quotation marks") from None
+
+
+def _unquoted(cell: str) -> str:
+    """Undo a spreadsheet's quoting, which shows in doubled quotation marks."""
+    return cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell

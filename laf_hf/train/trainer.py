@@ -1,0 +1,112 @@
+"""The `Trainer` subclass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from transformers import Trainer, TrainerCallback, TrainerState
+
+from laf_hf.nn.schedules import draw_wait_k
+from laf_hf.train.batches import Collator, TokenBatchSampler
+from laf_hf.train.examples import column
+from laf_hf.train.validation import LOSS_NAMES, validate
+from laf_hf.translator import Translator
+
+
+class LafTrainer(Trainer):
+    """Adds token batches, one multipath k per update, a log entry for each loss, and streaming validation.
+
+    `train_dataset` holds tokenised examples. `eval_dataset` holds text, in the columns `source` and `target`.
+
+    Args:
+        batch_tokens: The token budget of a batch. None keeps Trainer's batches of a fixed number of sentences.
+    """
+
+    model: Any
+
+    def __init__(self, model: Any, args: Any, *, batch_tokens: int | None = None, **options: Any) -> None:
+        super().__init__(model, args, data_collator=Collator(model.config.pad_token_id), **options)
+        # Trainer's own smoother takes the labels away from the model, and with them the length loss.
+        if args.label_smoothing_factor:
+            model.config.label_smoothing = args.label_smoothing_factor
+        self.label_smoother = None
+        self.batch_tokens = batch_tokens
+        self._loss_sums: dict[str, Tensor] = {}
+        self._summed_steps: set[int] = set()
+        self._epoch_setter = _EpochSetter()
+        self.add_callback(self._epoch_setter)
+
+    def get_train_dataloader(self) -> DataLoader:
+        if self.batch_tokens is None:
+            return super().get_train_dataloader()
+        args = self.args
+        examples: Any = self.train_dataset
+        seed = args.seed if args.data_seed is None else args.data_seed
+        self._epoch_setter.sampler = TokenBatchSampler(
+            column(examples, "length"),
+            column(examples, "source_length"),
+            self.batch_tokens,
+            multiple=args.world_size * args.gradient_accumulation_steps,
+            seed=seed,
+        )
+        loader = DataLoader(
+            examples.select_columns(["input_ids", "labels"]),
+            batch_sampler=self._epoch_setter.sampler,
+            collate_fn=self.data_collator,
+            num_workers=args.dataloader_num_workers,
+            pin_memory=args.dataloader_pin_memory,
+            persistent_workers=args.dataloader_persistent_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            # Otherwise each epoch's start draws from the global generator, and a resumed run's dropout differs.
+            generator=torch.Generator().manual_seed(seed),
+        )
+        return self.accelerator.prepare(loader)
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        config = self.model.config
+        inputs = {**inputs, "return_logits": return_outputs}
+        if model.training and config.schedule == "multipath":
+            # From the step alone: the same on every process, in every part of an update, and after a resume.
+            generator = torch.Generator().manual_seed(self.args.seed * 1_000_003 + self.state.global_step)
+            inputs["wait_k"] = draw_wait_k(config.max_source_length, generator)
+        loss, output = super().compute_loss(model, inputs, return_outputs=True, num_items_in_batch=num_items_in_batch)
+        if model.training:
+            self._summed_steps.add(self.state.global_step)
+            for name in LOSS_NAMES:
+                if name in output:
+                    self._loss_sums[name] = self._loss_sums.get(name, 0) + output[name]
+        return (loss, output) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            reduction = "sum" if self.args.average_tokens_across_devices else "mean"
+            for name, total in self._loss_sums.items():
+                logs[name] = self.accelerator.reduce(total, reduction).item() / len(self._summed_steps)
+            self._loss_sums, self._summed_steps = {}, set()
+        super().log(logs, start_time)
+
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Translate the validation pairs as streams, and log the losses, BLEU, chrF and lags."""
+        pairs = self.eval_dataset if eval_dataset is None else eval_dataset
+        tokenizer: Any = self.processing_class
+        translator = Translator(self.model, tokenizer)
+        results = validate(translator, pairs, self.args.per_device_eval_batch_size, self.accelerator)
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in results.items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+
+class _EpochSetter(TrainerCallback):
+    """Tells the sampler its epoch. Accelerate does not when several processes resume in mid-epoch."""
+
+    sampler: TokenBatchSampler | None = None
+
+    def on_epoch_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if self.sampler is not None:
+            self.sampler.epoch = int(state.epoch or 0)

@@ -1,0 +1,140 @@
+"""A model with its tokenizer: words in, committed words out."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+
+from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.utterance import Utterance, encode_words
+from laf_hf.hub.loading import load_checkpoint
+from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.policies._base import Policy
+from laf_hf.policies._selection import select_policy
+from laf_hf.stream import Stream
+
+_BUNDLED_MODEL = Path(__file__).parent / "bundled" / "de-en"
+_SEGMENTATIONS = ("auto", "manual")
+_ROWS = 64  # decoded together
+_LINES_IN_FLIGHT = 512
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The translation of one line.
+
+    Args:
+        delays: For each word of `text`, the source words read when it came out.
+        finish_reason: `"eos"` if the model ended the sentence, `"length"` if the bound on output did.
+    """
+
+    source: str
+    text: str
+    delays: list[int]
+    finish_reason: str
+
+
+class Translator:
+    """Simultaneous translation of text. It holds no decoding state, so one translator serves many streams."""
+
+    def __init__(self, model: LafForSimultaneousTranslation, tokenizer: PreTrainedTokenizerBase) -> None:
+        model.mark_words(tokenizer)
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | Path | None = None,
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        device: str | None = None,
+        revision: str | None = None,
+    ) -> "Translator":
+        """Load a folder or a Hub id, or by default the bundled German-English model.
+
+        Args:
+            source_lang, target_lang: If given, an error is raised unless the model translates this pair.
+            device: Where to run, such as `"cuda"`. By default the CPU.
+            revision: A branch, tag or commit of a Hub model.
+        """
+        name = _BUNDLED_MODEL if name_or_path is None else name_or_path
+        model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, name, revision, device)
+        for side, asked in (("source_lang", source_lang), ("target_lang", target_lang)):
+            known = getattr(model.config, side)
+            if asked is not None and known is not None and asked.lower() != known.lower():
+                raise ValueError(f"{side} is {asked!r}, but this model's is {known!r}")
+        return cls(model, tokenizer)
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write the model and the tokenizer to `folder`."""
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> None:
+        """Upload the model and the tokenizer. `options` are those of `PreTrainedModel.push_to_hub`."""
+        self.model.push_to_hub(repo_id, **options)
+        self.tokenizer.push_to_hub(repo_id, **options)
+
+    def translate(
+        self,
+        sentences: Iterable[str],
+        *,
+        policy: str | Policy | None = None,
+        wait_k: int | None = None,
+        threshold: float | None = None,
+    ) -> list[Translation]:
+        """Translate each sentence as if its words arrived one at a time. A lone string counts as one sentence.
+
+        Args:
+            policy: `"wait-k"`, `"full"` or an object from `laf_hf.policies`. By default the config decides.
+            wait_k: The lag of wait-k, in the model's unit. Given alone, it selects wait-k.
+            threshold: The dial of an adaptive policy. The fixed policies refuse it.
+        """
+        chosen = select_policy(self.model.config, policy, wait_k, threshold)
+        return list(self._translations([sentences] if isinstance(sentences, str) else sentences, chosen))
+
+    def stream(
+        self,
+        *,
+        policy: str | Policy | None = None,
+        wait_k: int | None = None,
+        threshold: float | None = None,
+        segmentation: str = "auto",
+    ) -> Stream:
+        """Open a live stream, with the policy arguments of `translate`.
+
+        Args:
+            segmentation: `"manual"` ends a sentence when told to, or at the length limit. So far `"auto"` does too.
+        """
+        if segmentation not in _SEGMENTATIONS:
+            raise ValueError(f"segmentation must be one of {', '.join(_SEGMENTATIONS)}, not {segmentation!r}")
+        chosen = select_policy(self.model.config, policy, wait_k, threshold)
+        return Stream(Engine(self.model.model, self.model._rules(), slots=1), chosen, self.tokenizer)
+
+    def _translations(self, sentences: Iterable[str], policy: Policy) -> Iterator[Translation]:
+        """Translate lazily and in order. The lines before a refused one are still yielded."""
+        rules = self.model._rules()
+        numbered = enumerate(sentences, start=1)
+        while group := list(islice(numbered, _LINES_IN_FLIGHT)):
+            engine = Engine(self.model.model, rules, min(_ROWS, len(group)))
+            utterances, refusal = [], None
+            for number, sentence in group:
+                try:
+                    words = encode_words(self.tokenizer, sentence, rules.config.max_source_length)
+                except ValueError as error:
+                    refusal = ValueError(f"line {number}: {error}")
+                    break
+                utterances.append(Utterance(engine, policy, self.tokenizer))
+                utterances[-1].push(words, final=True)
+            engine.run()
+            for (_, sentence), utterance in zip(group, utterances, strict=False):
+                committed = list(utterance.collect())
+                text = " ".join(word for word, _, _ in committed)
+                yield Translation(sentence, text, [read for _, _, read in committed], utterance.finish_reason)
+            if refusal:
+                raise refusal
