@@ -81,7 +81,7 @@ class LafConfig(PreTrainedConfig):
     pad_token_id: int = 0
     decoder_start_token_id: int = 1
     eos_token_id: int = 2
-    bos_token_id: int | None = None
+    bos_token_id: int | None = 1
     is_encoder_decoder: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:

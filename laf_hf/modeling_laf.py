@@ -68,6 +68,8 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         word_ends = torch.ones(config.vocab_size, dtype=torch.bool)
         self.register_buffer("word_ends", word_ends)
         self.register_buffer("sentence_stops", ~word_ends)
+        # Left unset, Seq2SeqTrainer would write 20 here, and cut every later translation short.
+        self.generation_config.max_length = 1 + config.max_target_length(config.max_source_length)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
