@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from transformers import PreTrainedTokenizerBase
+from transformers.utils import PushToHubMixin
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.utterance import Utterance, encode_words
@@ -37,7 +37,7 @@ class Translation:
     finish_reason: str
 
 
-class Translator:
+class Translator(PushToHubMixin):
     """Simultaneous translation of text. It holds no decoding state, so one translator serves many streams."""
 
     def __init__(self, model: LafForSimultaneousTranslation, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -70,15 +70,10 @@ class Translator:
                 raise ValueError(f"{side} is {asked!r}, but this model's is {known!r}")
         return cls(model, tokenizer)
 
-    def save_pretrained(self, folder: str | Path) -> None:
-        """Write the model and the tokenizer to `folder`."""
-        self.model.save_pretrained(folder)
+    def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
+        """Write the model and the tokenizer to `folder`. `push_to_hub` uploads the same files."""
+        self.model.save_pretrained(folder, max_shard_size=max_shard_size)
         self.tokenizer.save_pretrained(folder)
-
-    def push_to_hub(self, repo_id: str, **options: Any) -> None:
-        """Upload the model and the tokenizer. `options` are those of `PreTrainedModel.push_to_hub`."""
-        self.model.push_to_hub(repo_id, **options)
-        self.tokenizer.push_to_hub(repo_id, **options)
 
     def translate(
         self,

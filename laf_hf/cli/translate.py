@@ -46,9 +46,14 @@ def run(argv: list[str]) -> None:
 def _translate_live(stream: Stream, arrivals: Iterable[tuple[str, bool]], as_json: bool) -> None:
     source: list[str] = []
     target: list[Word] = []
+    line = 1
     for word, ends_line in arrivals:
         source += word.split()
-        for committed in stream.push(word, final=ends_line):
+        try:
+            new = stream.push(word, final=ends_line)
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+        for committed in new:
             if not as_json:
                 _write(f" {committed.text}" if target else committed.text)
             target.append(committed)
@@ -56,7 +61,7 @@ def _translate_live(stream: Stream, arrivals: Iterable[tuple[str, bool]], as_jso
             reason = stream.finish_reason if source and stream.finish_reason else "eos"
             text, delays = " ".join(item.text for item in target), [item.delay for item in target]
             _write((_as_json(Translation(" ".join(source), text, delays, reason)) if as_json else "") + "\n")
-            source, target = [], []
+            source, target, line = [], [], line + 1
 
 
 def _as_json(result: Translation) -> str:

@@ -20,7 +20,7 @@ class Engine:
     def __init__(self, network: Transformer, rules: Rules, slots: int, process: LogitsProcessor | None = None) -> None:
         config = rules.config
         self.rules = rules
-        self._network = IncrementalTransformer(network, slots, config.max_source_length)
+        self._network = IncrementalTransformer(network, slots)
         self._process = process
         self._banned = list({config.pad_token_id, config.decoder_start_token_id} - {config.eos_token_id})
         self._waiting: deque[Row] = deque()

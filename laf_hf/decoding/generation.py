@@ -75,6 +75,8 @@ def target_prefixes(config: LafConfig, ids: Tensor | None, mask: Tensor | None, 
         return [[]] * rows
     if ids.dim() != 2 or len(ids) != rows:
         raise ValueError(f"decoder_input_ids must have the shape [{rows}, length], not {list(ids.shape)}")
+    if ((ids < 0) | (ids >= config.vocab_size)).any():
+        raise ValueError(f"decoder_input_ids must be from 0 to {config.vocab_size - 1}")
     real = ids != config.pad_token_id if mask is None else mask.bool()
     prefixes = [row[keep].tolist() for row, keep in zip(ids, real, strict=True)]
     prefixes = [prefix[1:] if prefix[:1] == [config.decoder_start_token_id] else prefix for prefix in prefixes]

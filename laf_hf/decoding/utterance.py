@@ -98,5 +98,5 @@ class Utterance:
                 ids = [step.token for step in row.steps[segment.delivered : index + 1]]
                 segment.delivered = index + 1
                 # Byte tokens can spell nothing but whitespace, or whitespace inside a word.
-                for text in self.tokenizer.decode(ids, skip_special_tokens=True).split():
+                for text in str(self.tokenizer.decode(ids, skip_special_tokens=True)).split():
                     yield text, row.chunks_at_commit[index]

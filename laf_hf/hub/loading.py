@@ -13,9 +13,7 @@ from laf_hf.configuration_laf import LafConfig
 def check_location(name: str | Path) -> None:
     """Refuse a local path that is no folder, before Transformers mistakes it for a Hub id."""
     path = Path(name)
-    looks_like_hub_id = (
-        isinstance(name, str) and len(path.parts) == 2 and name[0] not in "./~" and not path.parent.is_dir()
-    )
+    looks_like_hub_id = isinstance(name, str) and len(path.parts) == 2 and name[0] not in "./~"
     if not path.is_dir() and not looks_like_hub_id:
         raise FileNotFoundError(f"there is no folder '{name}' (a Hub id has the form owner/name)")
 

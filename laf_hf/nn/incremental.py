@@ -1,33 +1,35 @@
 """The network run a few tokens at a time, over caches that hold one sentence per row."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from laf_hf.nn.layers import Layer
 from laf_hf.nn.length import full_lengths
 from laf_hf.nn.transformer import Transformer
 
+_FIRST_CAPACITY = 32
+
 
 class _KeyValueCache:
-    """Keys and values [rows, capacity, 2D], written by index. Unwritten positions hold `filler` [N, 2D], or zeros."""
+    """Keys and values [rows, capacity, 2D], written by index. `fill(n)` [n, 2D] is what a row holds at first."""
 
-    def __init__(self, empty: Tensor, filler: Tensor | None = None) -> None:
-        self.data = empty
-        self.filler = filler
+    def __init__(self, rows: int, fill: Callable[[int], Tensor]) -> None:
+        self._fill = fill
+        self._filler = fill(_FIRST_CAPACITY)
+        self.data = self._filler.repeat(rows, 1, 1)
 
     def clear(self, row: int) -> None:
-        self.data[row] = 0 if self.filler is None else self.filler[: self.data.shape[1]]
+        self.data[row] = self._filler
 
     def reserve(self, length: int) -> None:
-        rows, capacity, width = self.data.shape
+        rows, capacity, _ = self.data.shape
         if length > capacity:
-            wanted = max(2 * length, 32)
-            extra = (
-                self.data.new_zeros(wanted - capacity, width) if self.filler is None else self.filler[capacity:wanted]
-            )
-            self.data = torch.cat((self.data, extra.expand(rows, -1, -1)), dim=1)
+            self._filler = self._fill(max(length, 2 * capacity))
+            self.data = torch.cat((self.data, self._filler[capacity:].expand(rows, -1, -1)), dim=1)
 
     def read(self, rows: Tensor, length: int) -> Tensor:
         self.reserve(length)
@@ -47,17 +49,20 @@ class IncrementalTransformer:
     the next few. Its first L_i entries are therefore the pseudo full-sentence of eq. 8.
     """
 
-    def __init__(self, network: Transformer, rows: int, max_source_length: int) -> None:
-        self.network = network
+    def __init__(self, network: Transformer, rows: int) -> None:
         weight = network.embed_tokens.weight
+
+        def zeros(length: int) -> Tensor:
+            return weight.new_zeros(length, 2 * network.width)
+
+        def future(layer: Layer, length: int) -> Tensor:
+            return layer.cross_attention.key_value(network.future_states(length))
+
+        self.network = network
         self.device = weight.device
-        empty = weight.new_zeros(rows, 0, 2 * network.width)
-        future = network.future_states(max_source_length)
-        self.encoder_caches = [_KeyValueCache(empty) for _ in network.encoder]
-        self.decoder_caches = [_KeyValueCache(empty) for _ in network.decoder]
-        self.cross_caches = [
-            _KeyValueCache(empty, layer.cross_attention.key_value(future)) for layer in network.decoder
-        ]
+        self.encoder_caches = [_KeyValueCache(rows, zeros) for _ in network.encoder]
+        self.decoder_caches = [_KeyValueCache(rows, zeros) for _ in network.decoder]
+        self.cross_caches = [_KeyValueCache(rows, partial(future, layer)) for layer in network.decoder]
         self.state_sums = weight.new_zeros(rows, network.width, dtype=torch.float32)
         self.delays = torch.zeros(rows, dtype=torch.long, device=self.device)
         self.lengths = torch.zeros_like(self.delays)

@@ -147,11 +147,17 @@ def _recipe_flags(path: Path) -> list[str]:
     """A recipe as flags, so that both get the same conversions and checks."""
     try:
         with expecting_utf8(path):
-            recipe = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+            text = path.read_text(encoding="utf-8-sig")
+        recipe = yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise ValueError(f"not valid YAML: {error}") from None
     if not isinstance(recipe, dict):
         raise ValueError("expected lines of the form `name: value`")
+    # Loading keeps only the last of two equal keys, so look at the nodes.
+    root: Any = yaml.compose(text, yaml.SafeLoader)
+    keys = [key.value.replace("-", "_") for key, _ in root.value]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"the key {repeated[0]!r} stands twice")
     names = [item.name for group in _GROUPS for item in fields(group)]
     flags = []
     for key, value in recipe.items():
@@ -178,6 +184,8 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
         del defaults["batch_tokens"]
     if settings.get("save_strategy") == "no":
         defaults["average_last"] = 1
+    if settings.keys() & {"valid_source", "valid_file", "dataset_name"}:
+        defaults["eval_strategy"] = "steps"
     defaults["save_total_limit"] = max(2, (defaults | settings).get("average_last", 1))
     # Without use_cpu, accelerate would not join several CPU processes.
     on_cpu = settings.get("use_cpu", not torch.accelerator.is_available())

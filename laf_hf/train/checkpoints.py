@@ -1,5 +1,6 @@
 """The checkpoints in an output folder: finding, protecting and averaging them."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,11 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json")
 
 
-def checkpoint_folders(output_dir: Path) -> list[Path]:
+def checkpoint_folders(output_dir: Path, up_to_step: float = math.inf) -> list[Path]:
     """Trainer's checkpoints, oldest first."""
     matches = (_CHECKPOINT.fullmatch(path.name) for path in output_dir.glob("checkpoint-*") if path.is_dir())
-    return [output_dir / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
+    found = sorted((int(match[1]), match[0]) for match in matches if match)
+    return [output_dir / name for step, name in found if step <= up_to_step]
 
 
 def is_complete(checkpoint: Path) -> bool:

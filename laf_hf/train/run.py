@@ -59,14 +59,14 @@ def train(arguments: Arguments) -> None:
 
 
 def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: StartingPoint) -> None:
-    """Validate if there is data, and find out now, not in mid-run, if a line of it cannot be translated."""
+    """Find out now, and not in mid-run, if validation cannot be done."""
     training = arguments.training
     if valid is None:
-        if training.eval_strategy != IntervalStrategy.NO or "eval_steps" in arguments.given or training.eval_on_start:
+        asked = "eval_strategy" in arguments.given and training.eval_strategy != IntervalStrategy.NO
+        if asked or "eval_steps" in arguments.given or training.eval_on_start or training.load_best_model_at_end:
             raise ValueError("validation needs data: give --valid-source and --valid-target, or --valid-file")
+        training.eval_strategy = IntervalStrategy.NO
         return
-    if "eval_strategy" not in arguments.given:
-        training.eval_strategy = IntervalStrategy.STEPS
     model, tokenizer = start
     for number, source in enumerate(valid["source"], start=1):
         try:
@@ -78,8 +78,8 @@ def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Star
 def _finish(trainer: LafTrainer, arguments: Arguments, output_dir: Path) -> None:
     trainer.accelerator.wait_for_everyone()
     if arguments.run.average_last > 1:
-        saved = list(filter(checkpoints.is_complete, checkpoints.checkpoint_folders(output_dir)))
-        saved = saved[-arguments.run.average_last :]
+        saved = checkpoints.checkpoint_folders(output_dir, up_to_step=trainer.state.global_step)
+        saved = list(filter(checkpoints.is_complete, saved))[-arguments.run.average_last :]
         logger.info("Averaging %s", ", ".join(path.name for path in saved))
         checkpoints.load_average(trainer.model, saved)
     trainer.save_model()

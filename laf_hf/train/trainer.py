@@ -77,7 +77,7 @@ class LafTrainer(Trainer):
             self._summed_steps.add(self.state.global_step)
             for name in LOSS_NAMES:
                 if name in output:
-                    self._loss_sums[name] = self._loss_sums.get(name, 0) + output[name]
+                    self._loss_sums[name] = self._loss_sums.get(name, 0) + output[name].sum()
         return (loss, output) if return_outputs else loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -86,6 +86,8 @@ class LafTrainer(Trainer):
             for name, total in self._loss_sums.items():
                 logs[name] = self.accelerator.reduce(total, reduction).item() / len(self._summed_steps)
             self._loss_sums, self._summed_steps = {}, set()
+        if self.batch_tokens is not None:
+            logs.pop("train_samples_per_second", None)  # Trainer works it out from a batch size that is not in use
         super().log(logs, start_time)
 
     def evaluate(

@@ -1,0 +1,65 @@
+import os
+import tempfile
+
+# Before any Hugging Face import, and inherited by subprocesses: an empty cache, and one thread for tiny tensors.
+_HOME = tempfile.TemporaryDirectory(prefix="laf-tests-")
+os.environ |= {"HF_HOME": _HOME.name, "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+import pytest  # noqa: E402
+import toy  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from laf_hf import Translator  # noqa: E402
+from laf_hf.cli.main import main  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return toy.tokenizer()
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    return Translator.from_pretrained()
+
+
+@pytest.fixture(scope="session")
+def learned():
+    """A model that knows the toy task."""
+    return Translator.from_pretrained(toy.FORMAT_1)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """The flags for a small toy corpus."""
+    return toy.write_corpus(tmp_path_factory.mktemp("corpus"), toy.pairs(60))
+
+
+@pytest.fixture
+def laf(capsys):
+    """Run the command in this process, expecting success. Returns its standard output."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        assert status == 0, captured.err
+        return captured.out
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run the command, expecting a refusal. Returns the one line that explains it."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        errors = capsys.readouterr().err
+        assert status == 2
+        assert errors.splitlines()[-1].startswith("laf: error: ") and "Traceback" not in errors
+        return errors.splitlines()[-1]
+
+    return run

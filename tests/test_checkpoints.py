@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import pytest
+import torch
+import toy
+from huggingface_hub.errors import StrictDataclassError
+from safetensors.torch import load_file, save_file
+
+from laf_hf import LafForSimultaneousTranslation, Translator
+
+SOURCE, TARGET = "eins zwei drei vier fünf", "one two three four five"
+RELOAD = f"""
+import sys, torch
+from safetensors.torch import save_file
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+folder, out = sys.argv[1:]
+
+def record(route, model):
+    import laf_hf
+    assert type(model) is laf_hf.LafForSimultaneousTranslation
+    batch = AutoTokenizer.from_pretrained(folder)([{SOURCE!r}], text_target=[{TARGET!r}], return_tensors="pt")
+    results = dict(logits=model(**batch).logits.detach(), ids=model.generate(**batch))
+    save_file(model.state_dict() | results, f"{{out}}/{{route}}.safetensors")
+    return model
+
+assert "laf_hf" not in sys.modules
+remote = record("remote", AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True))
+import laf_hf
+record("direct", laf_hf.LafForSimultaneousTranslation.from_pretrained(folder))
+record("auto", AutoModelForSeq2SeqLM.from_pretrained(folder))
+remote.save_pretrained(f"{{out}}/again")
+"""
+
+
+def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path):  # F21
+    translator = toy.translator(wait_k=2)
+    model, batch = translator.model, toy.batch([SOURCE], [TARGET])
+    translator.save_pretrained(tmp_path / "saved")
+    toy.python(RELOAD, tmp_path / "saved", tmp_path)
+    expected = model.state_dict() | {"logits": model(**batch).logits, "ids": model.generate(**batch)}
+    for route in ("remote", "direct", "auto"):
+        torch.testing.assert_close(load_file(tmp_path / f"{route}.safetensors"), expected, atol=0, rtol=0)
+    assert [path.name for path in (tmp_path / "again").glob("*.py")] == ["modeling_laf.py"]
+    first, second = (json.loads((tmp_path / name / "config.json").read_text()) for name in ("saved", "again"))
+    assert first == second and first["format_version"] == 1
+
+
+def test_format_1_keeps_its_output(learned):
+    """The checkpoint and its expected output are never regenerated."""
+    expected = json.loads((toy.FORMAT_1.parent / "format-1.expected.json").read_text(encoding="utf-8"))
+    for case in expected["translations"]:
+        [result] = learned.translate([case["source"]], **case["options"])
+        assert (result.text, result.delays) == (case["text"], case["delays"])
+    scored = expected["teacher_forcing"]
+    output = learned.model(**toy.batch([scored["source"]], [scored["target"]], learned.tokenizer), wait_k=1)
+    assert output.predicted_lengths[0].tolist() == scored["predicted_lengths"]
+    assert output.logits[0].amax(-1).tolist() == pytest.approx(scored["top_logits"], abs=1e-3)
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def drop_tensor(folder):
+    tensors = load_file(folder / "model.safetensors")
+    del tensors["model.encoder_norm.bias"]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda folder: edit_config(folder, format_version=2, new_setting=1), "upgrade laf-hf"),
+        (lambda folder: edit_config(folder, model_type="bert"), "bert"),
+        (lambda folder: edit_config(folder, ffn_dim=48), "do not fit"),
+        (lambda folder: edit_config(folder, wait_k=0), "wait_k"),
+        (drop_tensor, "encoder_norm.bias"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"x" * 99), "damaged"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "model.safetensors"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer"),
+        (lambda folder: toy.tokenizer().save_pretrained(folder), "tokenizer's size"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(refused, tmp_path, damage, cause):
+    folder = shutil.copytree(toy.FORMAT_1, tmp_path / "model")
+    damage(folder)
+    assert cause in refused("translate", "--model", folder, __file__)
+
+
+def test_overrides_at_load_are_checked():
+    with pytest.raises(StrictDataclassError, match="wait_k"):
+        LafForSimultaneousTranslation.from_pretrained(toy.FORMAT_1, wait_k=0)
+    with pytest.raises(ValueError, match="source_lang is 'fr'"):
+        Translator.from_pretrained(toy.FORMAT_1, source_lang="fr")

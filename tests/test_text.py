@@ -1,0 +1,92 @@
+import sys
+import unicodedata
+
+import pytest
+import toy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+from laf_hf.text.files import read_lines, read_parallel
+from laf_hf.text.live import arriving_words
+from laf_hf.text.speech import as_recognised
+from laf_hf.text.tokenizer import encode, token_marks
+
+SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
+texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u200b\u180e\ufeff"), max_size=30)
+
+
+@settings(max_examples=300)
+@given(texts)
+def test_words_one_at_a_time_give_the_ids_of_the_sentence(text):
+    tokenizer = toy.tokenizer()
+    by_word, (word_ends, _) = encode(tokenizer, text.split()), token_marks(tokenizer)
+    ids = tokenizer(text)["input_ids"]
+    assert ids == [*(token for word in by_word for token in word), tokenizer.eos_token_id]
+    assert all([word_ends[token] for token in word] == [False] * (len(word) - 1) + [True] for word in by_word)
+    decoded = tokenizer.decode(ids, skip_special_tokens=True)
+    assert unicodedata.normalize("NFC", decoded) == unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def test_every_python_space_separates_words(tokenizer):
+    assert {tuple(toy.ids_of(f"{space}a{space}b{space}")) for space in SPACES} == {tuple(toy.ids_of("a b"))}
+
+
+def test_text_that_spells_a_special_token_stays_text(tokenizer, tmp_path):
+    toy.translator().save_pretrained(tmp_path)
+    for candidate in (tokenizer, AutoTokenizer.from_pretrained(tmp_path)):
+        ids = candidate("a </s> <pad><s>")["input_ids"]
+        assert not set(ids[:-1]) & set(candidate.all_special_ids)
+        assert candidate.decode(ids, skip_special_tokens=True) == "a </s> <pad><s>"
+
+
+def test_a_tokenizer_without_word_ends_is_refused():
+    backend = Tokenizer(models.WordLevel({"one": 0, "two": 1}, unk_token="one"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    with pytest.raises(ValueError, match="ends of words"):
+        token_marks(PreTrainedTokenizerFast(tokenizer_object=backend))
+
+
+@pytest.mark.parametrize("content", ["a\n\nb\n", "\ufeffa\n\nb\n", "a\r\n\r\nb\r\n", "a\n\nb"])
+def test_ways_of_saving_a_file(tmp_path, content):
+    (tmp_path / "f").write_bytes(content.encode())
+    assert list(read_lines(tmp_path / "f")) == ["a", "", "b"]
+
+
+def test_only_lf_ends_a_line(tmp_path):  # F18
+    (tmp_path / "f").write_bytes("a\rb\u2028c\x0cd\x85e\n".encode())
+    assert list(read_lines(tmp_path / "f")) == ["a\rb\u2028c\x0cd\x85e"]
+
+
+@pytest.mark.parametrize(("first", "second"), [(3, 4), (9, 2)])
+def test_unequal_files_give_both_counts(tmp_path, first, second):  # F18
+    (tmp_path / "a").write_text("x\n" * first)
+    (tmp_path / "b").write_text("x\n" * second)
+    with pytest.raises(ValueError, match=f"a has {first} lines but .*b has {second}"):
+        list(read_parallel(tmp_path / "a", tmp_path / "b"))
+
+
+@settings(max_examples=300)
+@given(st.text("aü😀 \r\n\u2028", max_size=20), st.integers(1, 6), st.booleans())
+def test_arriving_words_do_not_depend_on_how_bytes_are_cut(text, size, mark):
+    data = text.encode("utf-8-sig" if mark else "utf-8")
+    lines = [[]]
+    for word, ends_line in arriving_words((data[at : at + size] for at in range(0, len(data), size)), 100):
+        lines[-1] += word.split()
+        if ends_line:
+            lines.append([])
+    assert lines[:-1] == ([line.split() for line in text.removesuffix("\n").split("\n")] if text else [])
+
+
+def test_a_word_is_given_at_its_space_and_crlf_is_one_line_end():
+    assert list(arriving_words([b"a b", b"c\r", b"\nd "], 9)) == [("a", False), ("bc", True), ("d", False), ("", True)]
+
+
+def test_an_endless_word_is_refused_without_reading_on():
+    with pytest.raises(ValueError, match="longer than 50"):
+        list(arriving_words(iter(lambda: b"x" * 10, None), 50))
+
+
+def test_recogniser_text():
+    assert as_recognised("„Wie geht's?“ – T-Shirts, für 3,50 €!") == "wie geht's t-shirts für 3,50 €"
