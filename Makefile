@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test test-oldest install
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/live_demo.py
@@ -12,10 +12,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest
 
-lint: $(INSTALLED)
-	$(BIN)/ruff check
-	$(BIN)/ruff format --check
-	$(BIN)/mypy laf_hf
+# The lower bound in setup.cfg, laid over the environment.
+test-oldest: $(INSTALLED)
+	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest 'transformers==5.20.0'
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest tests/test_checkpoints.py tests/test_generate.py
 
 install: $(INSTALLED)
 

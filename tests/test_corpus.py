@@ -69,6 +69,7 @@ def test_parquet_and_data_sets_with_translation_rows(tmp_path):
         ("a.jsonl", b'{"de": "a", "en": "b"}\n{"de"\n', "line 2"),
         ("a.jsonl", b'{"fr": "a", "en": "b"}\n', "found the columns fr, en"),
         ("a.parquet", b"eins", "Parquet"),
+        ("a.csv", b"de,en\rja,yes\r", "lone CR"),
         ("a.xlsx", b"", ".tsv"),
     ],
 )

@@ -179,7 +179,7 @@ def test_checkpointing_leaves_gradients_unchanged():  # F28
     for checkpointing in (False, True):
         model, calls = toy.model(dropout=0.1).train(), []
         if checkpointing:
-            model.activation_checkpointing_enable()
+            model.gradient_checkpointing_enable()
         model.model.encoder[0].register_forward_pre_hook(lambda *_, calls=calls: calls.append(1))
         model(**toy.batch(SOURCES, TARGETS)).loss.backward()
         assert len(calls) == 1 + checkpointing

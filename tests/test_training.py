@@ -102,7 +102,7 @@ def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path):  # F25, F2
 def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):  # F25, F27, F28, F29
     valid = toy.write_corpus(tmp_path, toy.pairs(5, seed=3), "valid")
     common = [*toy.TRAIN_FLAGS, *corpus, *valid, *SGD, "--policy=multipath", "--batch-tokens=130", "--max-steps=8"]
-    common += ["--dropout=0", "--save-steps=1", "--save-total-limit=9", "--activation-checkpointing"]
+    common += ["--dropout=0", "--save-steps=1", "--save-total-limit=9", "--gradient-checkpointing"]
     one, two, resumed = (tmp_path / name for name in ("one", "two", "resumed"))
     laf("train", *common, "--gradient-accumulation-steps=2", "--output-dir", one)
     launch("training/run_translation.py", *common, "--output-dir", two)
@@ -176,6 +176,8 @@ def test_starting_from_a_model_or_a_tokenizer(laf, refused, corpus, learned, tmp
         (["--length-aware=maybe"], "--length-aware"),
         (["--train-target", "a", "b"], "names 1 files but"),
         (["--valid-file=none.tsv"], "none.tsv"),
+        (["--report-to=wandb"], "wandb"),
+        (["--output-dir", __file__], "is a file"),
         (["--eval-steps=5"], "validation needs data"),
         (["--resume-from-checkpoint=true"], "no checkpoint"),
         (["--average-last=3", "--save-total-limit=2"], "--average-last"),

@@ -41,7 +41,7 @@ def main(argv: list[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError, StrictDataclassError) as error:
+    except (ValueError, OSError, ImportError, StrictDataclassError) as error:
         print(f"laf: error: {_one_line(error)}", file=sys.stderr)
         return 2
     return 0

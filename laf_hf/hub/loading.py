@@ -31,7 +31,10 @@ def load_checkpoint(
 ) -> tuple[Any, PreTrainedTokenizerBase]:
     """The model, with `settings` on top of its config, and its tokenizer, from a folder or a Hub id."""
     check_location(name)
-    model_type = LafConfig.get_config_dict(name, revision=revision)[0].get("model_type")
+    try:
+        model_type = LafConfig.get_config_dict(name, revision=revision)[0].get("model_type")
+    except OSError as error:
+        raise OSError(f"cannot load '{name}' as a folder or a Hub id: {error}") from error
     if model_type != LafConfig.model_type:
         found = f"its model_type is {model_type!r}" if model_type else "it has no config.json with a model_type"
         raise ValueError(f"'{name}' is not a laf-hf model: {found}")

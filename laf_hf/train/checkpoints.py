@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
-_MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json")
+_MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json", "eval_results.json")
 
 
 def checkpoint_folders(output_dir: Path, up_to_step: float = math.inf) -> list[Path]:
@@ -41,6 +42,13 @@ def refuse_overwrite(output_dir: Path) -> None:
             f"{output_dir} already holds a model: choose another --output-dir, "
             "or pass --resume-from-checkpoint true or --overwrite-output-dir"
         )
+
+
+def remove_earlier_run(output_dir: Path) -> None:
+    """Delete what a new run would rotate, average or leave behind as if it were its own."""
+    for checkpoint in checkpoint_folders(output_dir):
+        shutil.rmtree(checkpoint)
+    (output_dir / "eval_results.json").unlink(missing_ok=True)
 
 
 @torch.no_grad()

@@ -15,6 +15,7 @@ from laf_hf.train.tables import Languages, read_delimited, read_json_lines, reco
 from laf_hf.version import __version__
 
 _FEATURES = Features({"source": Value("string"), "target": Value("string")})
+_QUICK_BYTES = 10_000_000
 
 
 def load_corpora(data: DataArguments) -> tuple[Dataset, Dataset | None]:
@@ -34,6 +35,12 @@ def load_corpora(data: DataArguments) -> tuple[Dataset, Dataset | None]:
     if not train:
         raise ValueError("no training data: give --train-source and --train-target, --train-file or --dataset-name")
     return datasets.concatenate_datasets(train), datasets.concatenate_datasets(valid) if valid else None
+
+
+def is_quick_to_prepare(data: DataArguments) -> bool:
+    """Whether reading and tokenising take seconds, so that progress bars would only bury the messages."""
+    paths = [Path(path) for paths in (data.train_source, data.train_target, data.train_file) for path in paths or []]
+    return not data.dataset_name and sum(path.stat().st_size for path in paths) < _QUICK_BYTES
 
 
 def _from_files(

@@ -1,16 +1,16 @@
 """A training run from start to saved model."""
 
 import logging
-import shutil
 from pathlib import Path
 
+import datasets
 from datasets import Dataset
 from transformers import IntervalStrategy, set_seed
 
 from laf_hf.decoding.utterance import encode_words
 from laf_hf.train import checkpoints
 from laf_hf.train.arguments import Arguments
-from laf_hf.train.corpus import load_corpora
+from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
 from laf_hf.train.starting_point import StartingPoint, config_settings, given_model, new_model, resumed_model
 from laf_hf.train.trainer import LafTrainer
@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 def train(arguments: Arguments) -> None:
     training = arguments.training
     output_dir = Path(str(training.output_dir))
+    if output_dir.is_file():
+        raise ValueError(f"--output-dir {output_dir} is a file")
     settings = config_settings(arguments)
     resume = checkpoints.resume_point(output_dir, training.resume_from_checkpoint)
     resumes_in_place = resume is not None and resume.resolve().parent == output_dir.resolve()
@@ -28,6 +30,8 @@ def train(arguments: Arguments) -> None:
         checkpoints.refuse_overwrite(output_dir)
     if not training.should_log:
         logging.getLogger("laf_hf").setLevel(logging.WARNING)
+    if training.disable_tqdm or is_quick_to_prepare(arguments.data):
+        datasets.disable_progress_bars()
 
     with training.main_process_first(desc="data"):
         pairs, valid = load_corpora(arguments.data)
@@ -39,21 +43,23 @@ def train(arguments: Arguments) -> None:
             model, tokenizer = given_model(arguments.model.model, arguments, settings)
         else:
             model, tokenizer = new_model(arguments, settings, pairs)
+        _prepare_validation(arguments, valid, (model, tokenizer))
         examples = training_examples(pairs, tokenizer, model.config.max_source_length)
-    _prepare_validation(arguments, valid, (model, tokenizer))
 
-    trainer = LafTrainer(
-        model,
-        training,
-        batch_tokens=arguments.run.batch_tokens,
-        train_dataset=examples,
-        eval_dataset=valid,
-        processing_class=tokenizer,
-    )
-    # Only now, so that a run refused for its input has cost nothing. Old checkpoints would be rotated and averaged.
+    try:
+        trainer = LafTrainer(
+            model,
+            training,
+            batch_tokens=arguments.run.batch_tokens,
+            train_dataset=examples,
+            eval_dataset=valid,
+            processing_class=tokenizer,
+        )
+    except RuntimeError as error:  # how Trainer says that a flag needs a package, as --report-to may
+        raise ValueError(str(error)) from error
+    # Only now, so that a run refused for its input has cost nothing.
     if not resumes_in_place and training.should_save:
-        for stale in checkpoints.checkpoint_folders(output_dir):
-            shutil.rmtree(stale)
+        checkpoints.remove_earlier_run(output_dir)
     trainer.train(resume_from_checkpoint=str(resume) if resume else None)
     _finish(trainer, arguments, output_dir)
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
+from datasets import Dataset, are_progress_bars_disabled
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
@@ -39,7 +39,7 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
         max_length = LafConfig.from_size(options.size, **settings).max_source_length
         assert options.vocab_size is not None  # each size has a default
         texts = tokenizer_texts(pairs, max_length)
-        tokenizer = train_tokenizer(texts, options.vocab_size, show_progress=not arguments.training.disable_tqdm)
+        tokenizer = train_tokenizer(texts, options.vocab_size, show_progress=not are_progress_bars_disabled())
     elif "vocab_size" in arguments.given:
         raise ValueError("--vocab-size cannot change a given --tokenizer")
     else:
