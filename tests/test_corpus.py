@@ -108,7 +108,7 @@ def test_recogniser_copies_keep_their_targets():
 @given(st.lists(st.integers(1, 30), min_size=8, max_size=80), st.integers(1, 100), st.integers(1, 4))
 def test_batches_hold_every_pair_once_within_the_budget(lengths, budget, multiple):
     lengths = np.array(lengths)
-    sampler = TokenBatchSampler(lengths, lengths[::-1], budget, multiple, seed=1)
+    sampler = TokenBatchSampler(lengths, budget, multiple, seed=1)
     for sampler.epoch in (0, 1):
         batches = list(sampler)
         assert batches == list(sampler) and len(batches) == len(sampler)
@@ -118,7 +118,13 @@ def test_batches_hold_every_pair_once_within_the_budget(lengths, budget, multipl
 
 
 def test_each_epoch_has_new_batches():
-    sampler = TokenBatchSampler(np.full(50, 5), np.full(50, 5), 25, 1, seed=1)
+    sampler = TokenBatchSampler(np.full(50, 5), 25, 1, seed=1)
     first = set(map(frozenset, sampler))
     sampler.epoch = 1
     assert not first & set(map(frozenset, sampler))
+
+
+def test_a_batch_mixes_lengths_within_a_factor_of_about_two():
+    lengths = np.repeat(np.arange(10, 40), 100)
+    spreads = [lengths[batch].max() / lengths[batch].min() for batch in TokenBatchSampler(lengths, 1000, 1, seed=1)]
+    assert np.median(spreads) > 1.5 and max(spreads) < 2.2

@@ -11,9 +11,13 @@ from torch.utils.data import Sampler
 
 from laf_hf.modeling_laf import IGNORED_LABEL
 
+# Lengths in a batch differ by up to this factor. Sorting exactly would save padding, but then each update pulls the
+# model towards one sentence length, which costs more BLEU than the padding does.
+_LENGTH_SPREAD = 2
+
 
 class TokenBatchSampler(Sampler[list[int]]):
-    """Groups pairs of like length so that rows x longest length <= `budget`. A longer pair goes alone.
+    """Groups pairs of roughly like length so that rows x longest length <= `budget`. A longer pair goes alone.
 
     The order depends on `seed` and `epoch` alone, and every epoch has the same number of batches, so a run can
     resume exactly. That number is a multiple of `multiple`, the batches in one update, so that no process has to
@@ -21,19 +25,21 @@ class TokenBatchSampler(Sampler[list[int]]):
 
     Args:
         lengths: [N], the longer side of each pair.
-        source_lengths: [N], to break ties, which saves padding.
     """
 
-    def __init__(self, lengths: np.ndarray, source_lengths: np.ndarray, budget: int, multiple: int, seed: int) -> None:
+    def __init__(self, lengths: np.ndarray, budget: int, multiple: int, seed: int) -> None:
         self.epoch = 0
         self._seed = seed
-        self._keys = (source_lengths, lengths)
+        self._lengths = lengths
+        # Which ranks by length go together is drawn once; each epoch then deals pairs of equal length anew.
         ascending = np.sort(lengths)
-        sizes, left = [], len(ascending)
-        while left:
-            sizes.append(min(left, max(1, budget // int(ascending[left - 1]))))
-            left -= sizes[-1]
-        sizes.reverse()
+        self._ranks = np.argsort(ascending * np.random.default_rng(seed).uniform(1, _LENGTH_SPREAD, len(lengths)))
+        mixed = ascending[self._ranks]
+        sizes, start = [], 0
+        while start < len(mixed):
+            longest = np.maximum.accumulate(mixed[start : start + budget])
+            sizes.append(max(1, int((longest * np.arange(1, len(longest) + 1) <= budget).sum())))
+            start += sizes[-1]
         while len(sizes) % multiple and max(sizes) > 1:
             index = sizes.index(size := max(sizes))
             sizes[index : index + 1] = [size // 2, size - size // 2]
@@ -44,7 +50,7 @@ class TokenBatchSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         random = np.random.default_rng([self._seed, self.epoch])
-        order = np.lexsort((random.permutation(self._bounds[-1]), *self._keys))
+        order = np.lexsort((random.permutation(self._bounds[-1]), self._lengths))[self._ranks]
         for batch in random.permutation(len(self)):
             yield order[self._bounds[batch] : self._bounds[batch + 1]].tolist()
 

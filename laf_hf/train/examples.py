@@ -3,9 +3,7 @@
 import logging
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 from datasets import Dataset, Features, List, Value
 from transformers import PreTrainedTokenizerBase
 
@@ -15,7 +13,7 @@ from laf_hf.text.tokenizer import encode
 logger = logging.getLogger(__name__)
 
 _IDS = List(Value("int32"))
-_FEATURES = Features({"input_ids": _IDS, "labels": _IDS, "length": Value("int32"), "source_length": Value("int32")})
+_FEATURES = Features({"input_ids": _IDS, "labels": _IDS, "length": Value("int32")})
 _TOKENIZER_PAIRS = 2_000_000  # enough for any vocabulary, and it bounds the tokenizer trainer's memory
 _MOST_CHARACTERS_PER_TOKEN = 64
 
@@ -54,7 +52,6 @@ def encode_pairs(tokenizer: PreTrainedTokenizerBase, batch: dict[str, list[str]]
         "input_ids": [[*source, tokenizer.eos_token_id] for source, _ in kept],
         "labels": [[*target, tokenizer.eos_token_id] for _, target in kept],
         "length": [max(len(source), len(target)) + 1 for source, target in kept],
-        "source_length": [len(source) + 1 for source, _ in kept],
     }
 
 
@@ -77,11 +74,6 @@ def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, max_le
         raise ValueError(f"no training pair is left: {dropped}")
     logger.info("Training on %d pairs; %s", len(examples), dropped)
     return examples
-
-
-def column(examples: Dataset, name: str) -> Any:
-    """A column of numbers as an array."""
-    return np.asarray(examples.with_format("arrow")[name])
 
 
 def _is_huge(text: str, max_length: int) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -9,7 +10,6 @@ from transformers import Trainer, TrainerCallback, TrainerState
 
 from laf_hf.nn.schedules import draw_wait_k
 from laf_hf.train.batches import Collator, TokenBatchSampler
-from laf_hf.train.examples import column
 from laf_hf.train.validation import LOSS_NAMES, validate
 from laf_hf.translator import Translator
 
@@ -44,8 +44,7 @@ class LafTrainer(Trainer):
         examples: Any = self.train_dataset
         seed = args.seed if args.data_seed is None else args.data_seed
         self._epoch_setter.sampler = TokenBatchSampler(
-            column(examples, "length"),
-            column(examples, "source_length"),
+            np.asarray(examples.with_format("arrow")["length"]),
             self.batch_tokens,
             multiple=args.world_size * args.gradient_accumulation_steps,
             seed=seed,
