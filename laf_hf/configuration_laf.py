@@ -1,6 +1,7 @@
 """The model's settings and their validation."""
 
 # No `from __future__ import annotations` here: it silently turns off the type checks of @strict.
+import warnings
 from typing import Any, ClassVar
 
 from huggingface_hub.dataclasses import strict
@@ -89,7 +90,11 @@ class LafConfig(PreTrainedConfig):
         self.validate_format()
         known = _FRAMEWORK_KEYS | self.attribute_map.keys()
         if unknown := [key for key in kwargs if key not in known and not key.startswith("_")]:
-            raise ValueError(f"LafConfig has no setting {', '.join(unknown)}")
+            message = f"LafConfig has no setting {', '.join(unknown)}"
+            if self.transformers_version is None:
+                raise ValueError(message)
+            # A saved config must open, whatever its owner or a later Transformers has added to it.
+            warnings.warn(message, stacklevel=2)
         super().__post_init__(**kwargs)
 
     @classmethod

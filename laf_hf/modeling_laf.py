@@ -88,12 +88,13 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
 
     def mark_words(self, tokenizer: PreTrainedTokenizerBase) -> None:
         """Record which of `tokenizer`'s ids end a word or a sentence. The marks are saved with the weights."""
+        word_ends, sentence_stops = token_marks(tokenizer)
         expected = (self.config.vocab_size, self.config.pad_token_id, self.config.eos_token_id)
         found = (len(tokenizer), tokenizer.pad_token_id, tokenizer.eos_token_id)
         if found != expected:
             raise ValueError(f"the tokenizer's size, pad id and eos id are {found}, but the model's are {expected}")
-        for buffer, marks in zip((self.word_ends, self.sentence_stops), token_marks(tokenizer), strict=True):
-            buffer.copy_(torch.tensor(marks))
+        self.word_ends.copy_(torch.tensor(word_ends))
+        self.sentence_stops.copy_(torch.tensor(sentence_stops))
 
     def forward(
         self,

@@ -45,10 +45,7 @@ class Stream:
         utterance.push(encode_words(utterance.tokenizer, text, engine.rules.config.max_source_length), final)
         engine.run()
         pushed = utterance.words_pushed
-        words = [
-            Word(word, pushed, (offset + first, offset + min(read, pushed)))
-            for word, first, read in utterance.collect()
-        ]
+        words = [Word(word, pushed, (offset + start, offset + end)) for word, _, (start, end) in utterance.collect()]
         if final and pushed:
             self.finish_reason = utterance.finish_reason
             self._earlier_words += pushed

@@ -130,6 +130,6 @@ class Translator(PushToHubMixin):
             for (_, sentence), utterance in zip(group, utterances, strict=False):
                 committed = list(utterance.collect())
                 text = " ".join(word for word, _, _ in committed)
-                yield Translation(sentence, text, [read for _, _, read in committed], utterance.finish_reason)
+                yield Translation(sentence, text, [delay for _, delay, _ in committed], utterance.finish_reason)
             if refusal:
                 raise refusal

@@ -89,6 +89,12 @@ def test_a_damaged_checkpoint_is_refused(refused, tmp_path, damage, cause):
     assert cause in refused("translate", "--model", folder, __file__)
 
 
+def test_a_saved_config_with_an_extra_field_still_opens(tmp_path):
+    edit_config(shutil.copytree(toy.FORMAT_1, tmp_path / "model"), team="captions")
+    with pytest.warns(UserWarning, match="no setting team"):
+        assert Translator.from_pretrained(tmp_path / "model").model.config.team == "captions"
+
+
 def test_overrides_at_load_are_checked():
     with pytest.raises(StrictDataclassError, match="wait_k"):
         LafForSimultaneousTranslation.from_pretrained(toy.FORMAT_1, wait_k=0)

@@ -163,6 +163,8 @@ def test_a_long_sentence_is_split_and_nothing_is_lost():
     [result] = learned.translate([source], wait_k=2)
     assert result.text == target
     assert all(index < delay <= index + 3 for index, delay in enumerate(result.delays))
+    spans = dict(word.source_span for word in toy.feed(learned.stream(wait_k=2), source))
+    assert [0, *spans.values()] == [*spans, 40] and len(spans) > 5
 
 
 @pytest.mark.parametrize("word", ["x" * 100, "x" * 10**7, "\ud800"], ids=["long", "huge", "surrogate"])

@@ -40,6 +40,7 @@ class _Segment:
     row: Row
     chunks: deque[list[int]]
     first_word: int
+    words: int = 0
     tokens: int = 0
     delivered: int = 0  # target tokens that have become words
 
@@ -64,20 +65,26 @@ class Utterance:
                 self._open_segment()
             elif not self._segments:
                 self._open_segment()
-            self._segments[-1].chunks.append(list(ids))
-            self._segments[-1].tokens += len(ids)
+            segment = self._segments[-1]
+            segment.chunks.append(list(ids))
+            segment.words += 1
+            segment.tokens += len(ids)
             self.words_pushed += 1
         if final and words:
             self._segments[-1].chunks[-1].append(config.eos_token_id)
         elif final and self._segments:
             self._segments[-1].chunks.append([config.eos_token_id])
 
-    def collect(self) -> Iterator[tuple[str, int, int]]:
-        """The words committed since the last call: text, first source word of its segment, and source words read."""
+    def collect(self) -> Iterator[tuple[str, int, tuple[int, int]]]:
+        """The words committed since the last call, each with the chunks it waited for and the source it came from.
+
+        The two differ at the length limit, where a segment ends only when the next word arrives.
+        """
         while self._segments:
             segment = self._segments[0]
+            first = segment.first_word
             for text, chunks in self._new_words(segment):
-                yield text, segment.first_word, segment.first_word + chunks
+                yield text, first + chunks, (first, first + min(chunks, segment.words))
             if segment.row.finish_reason is None:
                 return
             if segment.row.finish_reason != "eos":

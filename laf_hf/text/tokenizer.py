@@ -64,11 +64,10 @@ def encode(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[in
 
 def token_marks(tokenizer: PreTrainedTokenizerBase) -> tuple[list[bool], list[bool]]:
     """For each id: whether it ends a word, and whether it ends one with a stop that can close a sentence."""
+    if "".join(tokenizer.tokenize("one two")) != f"one{_SPACE_BYTE}two{_SPACE_BYTE}":
+        raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
     pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
     word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]
-    [probe] = encode(tokenizer, ["one two"])
-    if sum(word_ends[token] for token in probe) != 2 or not word_ends[probe[-1]]:
-        raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
     stops = [
         ends and bool(_SENTENCE_STOP.search(tokenizer.convert_tokens_to_string([piece]).rstrip()))
         for piece, ends in zip(pieces, word_ends, strict=True)
