@@ -1,8 +1,9 @@
-"""Simultaneous translation with the Length-Aware Framework. Importing it registers the Auto classes."""
+"""Simultaneous translation with the Length-Aware Framework. The import registers the Auto classes and the pipeline."""
 
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.integrations.pipeline import register_pipeline as _register_pipeline
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.translator import Translator
 from laf_hf.version import __version__
@@ -11,3 +12,4 @@ __all__ = ["LafConfig", "LafForSimultaneousTranslation", "Translator", "__versio
 
 AutoConfig.register(LafConfig.model_type, LafConfig)
 AutoModelForSeq2SeqLM.register(LafConfig, LafForSimultaneousTranslation)
+_register_pipeline()

@@ -2,14 +2,18 @@
 
 # No `from __future__ import annotations` here: it silently turns off the type checks of @strict.
 import warnings
+from dataclasses import field
 from typing import Any, ClassVar
 
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
+from laf_hf.backbone import Backbone
+
 FORMAT_VERSION = 1
 SCHEDULES = ("wait-k", "multipath", "full")
 UNITS = ("word", "token")
+ENCODERS = ("causal", "bidirectional")
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {"d_model": 128, "ffn_dim": 256, "attention_heads": 4, "encoder_layers": 3, "decoder_layers": 3},
     "small": {"d_model": 512, "ffn_dim": 1024, "attention_heads": 4, "dropout": 0.3},
@@ -39,11 +43,18 @@ class LafConfig(PreTrainedConfig):
         detach_length_head: Keep the length loss's gradient out of the encoder. `False` is the paper's form.
         length_loss_weight: Weight of eq. 11 in eq. 13.
         train_on_predicted_length: Fill to the predicted length in training too, instead of the true one (eq. 12).
+        gated_future: Pass the future positions through a learned gate. Set when LAF is added to a trained model.
+        encoder: `causal` encodes each token once. `bidirectional` encodes the prefix anew on each READ.
+        policy, threshold: The default policy's name and dial. By default `schedule` decides.
         schedule: What each target token sees in training: `wait-k`, `multipath` or `full`.
         wait_k: The k of the `wait-k` schedule, and the default k in decoding.
         unit: What k counts: `word` or `token`.
         max_source_length: Most source tokens in a sentence, its end included. Also N_max of eq. 7.
         max_length_ratio, max_length_margin: A translation has at most ratio x source tokens + margin tokens.
+        backbone: The layout of a converted network, as in `Backbone`. Its vocabulary marks the starts of words.
+        source_prefix_ids, target_prefix_ids: A task text or language tag. It is always there, and counts for no lag.
+        open_suffix_ids: What a bidirectional encoder sees after a source that has not ended.
+        card: What the model card says of the model's origin and scores.
     """
 
     model_type = "laf"
@@ -69,7 +80,17 @@ class LafConfig(PreTrainedConfig):
     detach_length_head: bool = True
     length_loss_weight: float | int = 1.0
     train_on_predicted_length: bool = False
+    gated_future: bool = False
 
+    encoder: str = "causal"
+    backbone: dict[str, Any] | None = None
+    source_prefix_ids: list[int] = field(default_factory=list)
+    target_prefix_ids: list[int] = field(default_factory=list)
+    open_suffix_ids: list[int] = field(default_factory=list)
+    card: dict[str, Any] = field(default_factory=dict)
+
+    policy: str | None = None
+    threshold: float | int | None = None
     schedule: str = "wait-k"
     wait_k: int = 3
     unit: str = "word"
@@ -108,6 +129,14 @@ class LafConfig(PreTrainedConfig):
     def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
         """Do nothing: Transformers would copy this file into the next checkpoint, in place of our shim."""
 
+    @property
+    def architecture(self) -> Backbone:
+        return Backbone(**self.backbone or {})
+
+    @property
+    def target_vocab_size(self) -> int:
+        return self.architecture.target_vocab_size or self.vocab_size
+
     def max_target_length(self, source_tokens: int) -> int:
         """The most tokens that may be written from `source_tokens` tokens of source."""
         return int(self.max_length_ratio * source_tokens) + self.max_length_margin
@@ -120,7 +149,7 @@ class LafConfig(PreTrainedConfig):
             )
 
     def validate_choices(self) -> None:
-        for name, choices in (("schedule", SCHEDULES), ("unit", UNITS)):
+        for name, choices in (("schedule", SCHEDULES), ("unit", UNITS), ("encoder", ENCODERS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
 
@@ -135,5 +164,5 @@ class LafConfig(PreTrainedConfig):
         for name, bound in (below | {"dropout": 1, "label_smoothing": 1}).items():
             if not 0 <= getattr(self, name) < bound:
                 raise ValueError(f"{name} must be at least 0 and below {bound}, not {getattr(self, name)}")
-        if self.d_model % self.attention_heads or self.d_model % 2:
+        if self.d_model % 2 or (self.d_model % self.attention_heads and not self.architecture.head_dim):
             raise ValueError(f"d_model ({self.d_model}) must be even and a multiple of attention_heads")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,18 +14,22 @@ from transformers.utils import ModelOutput
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding import generation
 from laf_hf.decoding.options import merge_options
-from laf_hf.decoding.row import Rules
+from laf_hf.decoding.rules import Rules
+from laf_hf.hub.card import write_card
 from laf_hf.hub.shim import AUTO_MAP, write_shim
-from laf_hf.nn.length import full_lengths
+from laf_hf.hub.upload import Uploads
+from laf_hf.nn import schedules
+from laf_hf.nn.length import FutureGate
 from laf_hf.nn.losses import translation_loss
-from laf_hf.nn.schedules import draw_wait_k, wait_k_delays
+from laf_hf.nn.parallel import Pass, parallel_pass
 from laf_hf.nn.transformer import Transformer
-from laf_hf.policies._base import Policy
-from laf_hf.policies._selection import select_policy
+from laf_hf.policies.base import Policy
+from laf_hf.policies.selection import select_policy
 from laf_hf.policies.wait_k import WaitK
-from laf_hf.text.tokenizer import token_marks
+from laf_hf.text.marks import Marks, end_marks, start_marks
 
 IGNORED_LABEL = -100
+_UPLOAD_OPTIONS = ("repo_id", "commit_message", "private", "token", "create_pr")
 
 
 @dataclass
@@ -47,7 +52,7 @@ class LafOutput(ModelOutput):
     predicted_lengths: Tensor | None = None
 
 
-class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
+class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
     """A Transformer that translates from a growing source, with length-aware cross-attention."""
 
     config_class = LafConfig
@@ -58,18 +63,28 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
     _supports_sdpa = True
     _no_split_modules = ["Layer"]
     word_ends: Tensor
+    word_starts: Tensor
+    source_word_starts: Tensor
     sentence_stops: Tensor
+    source_stops: Tensor
 
     def __init__(self, config: LafConfig) -> None:
         config.validate()  # overrides given to from_pretrained have not been checked yet
         super().__init__(config)
         self.model = Transformer(config)
         # Until `mark_words` is called, each token is a word.
-        word_ends = torch.ones(config.vocab_size, dtype=torch.bool)
-        self.register_buffer("word_ends", word_ends)
-        self.register_buffer("sentence_stops", ~word_ends)
+        target = torch.ones(config.target_vocab_size, dtype=torch.bool)
+        self.register_buffer("sentence_stops", ~target)
+        if config.backbone is None:
+            self.register_buffer("word_ends", target)
+        else:
+            self.register_buffer("word_starts", target)
+            self.register_buffer("source_word_starts", torch.ones(config.vocab_size, dtype=torch.bool))
+            self.register_buffer("source_stops", ~self.source_word_starts)
         # Left unset, Seq2SeqTrainer would write 20 here, and cut every later translation short.
-        self.generation_config.max_length = 1 + config.max_target_length(config.max_source_length)
+        self.generation_config.max_length = (
+            1 + len(config.target_prefix_ids) + config.max_target_length(config.max_source_length)
+        )
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -82,19 +97,35 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         elif isinstance(module, nn.LayerNorm):
             initialization.ones_(module.weight)
             initialization.zeros_(module.bias)
+        elif isinstance(module, nn.RMSNorm):
+            initialization.ones_(module.weight)
+        elif isinstance(module, FutureGate):
+            initialization.ones_(module.scale)
+            initialization.zeros_(module.gates)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.model.embed_tokens
 
     def mark_words(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        """Record which of `tokenizer`'s ids end a word or a sentence. The marks are saved with the weights."""
-        word_ends, sentence_stops = token_marks(tokenizer)
-        expected = (self.config.vocab_size, self.config.pad_token_id, self.config.eos_token_id)
-        found = (len(tokenizer), tokenizer.pad_token_id, tokenizer.eos_token_id)
+        """Record which of `tokenizer`'s ids bound a word or a sentence. The marks are saved with the weights."""
+        config = self.config
+        if config.backbone is None:
+            target, size = end_marks(tokenizer), len(tokenizer)
+            marks = {"word_ends": target.boundaries}
+        else:
+            source, size = start_marks(tokenizer, config.vocab_size, target=False), config.vocab_size
+            target = start_marks(tokenizer, config.target_vocab_size, target=True)
+            marks = {
+                "word_starts": target.boundaries,
+                "source_word_starts": source.boundaries,
+                "source_stops": source.stops,
+            }
+        expected = (config.vocab_size, config.pad_token_id, config.eos_token_id)
+        found = (size, tokenizer.pad_token_id, tokenizer.eos_token_id)
         if found != expected:
             raise ValueError(f"the tokenizer's size, pad id and eos id are {found}, but the model's are {expected}")
-        self.word_ends.copy_(torch.tensor(word_ends))
-        self.sentence_stops.copy_(torch.tensor(sentence_stops))
+        for name, values in (marks | {"sentence_stops": target.stops}).items():
+            self.get_buffer(name).copy_(torch.tensor(values))
 
     def forward(
         self,
@@ -113,7 +144,7 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         """Score every target position in one pass.
 
         Args:
-            input_ids, attention_mask: [B, J], padded on either side.
+            input_ids, attention_mask: [B, J], padded on either side, with or without the task text or language tag.
             decoder_input_ids: [B, I], by default the start token and then `labels`.
             labels: [B, I], right-padded with -100 or the pad id.
             wait_k: Use this k in place of the config's schedule.
@@ -135,24 +166,13 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         if delays is None:
             delays = self._scheduled_delays(input_ids, source_mask, decoder_input_ids, wait_k)
         delays = delays.clamp(min=1).minimum(source_lengths)
+        if lengths is None and self.training and not config.train_on_predicted_length:
+            lengths = source_lengths
 
-        source = self.model.encode(input_ids)
-        finished = input_ids.gather(1, delays - 1) == config.eos_token_id
-        length_logits = self._length_logits(source)
-        if length_logits is None:
-            predicted = lengths = delays
-        else:
-            predicted = full_lengths(length_logits.argmax(-1).gather(1, delays - 1) + 1, delays, finished)
-            if lengths is None:
-                lengths = source_lengths if self.training and not config.train_on_predicted_length else predicted
-            lengths = full_lengths(lengths, delays, finished)
-        states = self.model.decode(decoder_input_ids, source, delays, lengths)
-
-        losses = {}
-        if labels is not None:
-            losses = self._losses(states, labels, length_logits, delays, source_lengths, num_items_in_batch)
-        logits = self.model.logits(states) if return_logits else None
-        output = LafOutput(logits=logits, delays=delays, predicted_lengths=predicted, **losses)
+        result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths)
+        losses = {} if labels is None else self._losses(result, labels, source_lengths, num_items_in_batch)
+        logits = self.model.logits(result.states) if return_logits else None
+        output = LafOutput(logits=logits, delays=delays, predicted_lengths=result.predicted_lengths, **losses)
         return output.to_tuple() if return_dict is False else output
 
     def generate(  # type: ignore[override]
@@ -172,7 +192,7 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         streamer: Any = None,
         **options: Any,
     ) -> Any:
-        """Translate greedily under a READ/WRITE policy. Returns ids [B, 1 + I], or a `LafGenerateOutput`.
+        """Translate under a READ/WRITE policy. Returns ids [B, 1 + I], or a `LafGenerateOutput`.
 
         Args:
             inputs, input_ids, attention_mask: [B, J], whole sentences that are read a unit at a time.
@@ -181,7 +201,7 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
             decoder_input_ids, decoder_attention_mask: [B, P], target prefixes to force.
             logits_processor: Called with one row at a time, for drafts as well.
             streamer: Gets each token when it is committed. One sentence only.
-            options: `max_new_tokens`, `max_length` and `return_dict_in_generate`. Any other is refused.
+            options: `max_new_tokens`, `max_length`, `num_beams` and `return_dict_in_generate`. Others are refused.
         """
         options.pop("labels", None)  # Seq2SeqTrainer passes the whole batch
         options = merge_options(self.config, self.generation_config, generation_config, **options)
@@ -200,21 +220,35 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         return output if options["return_dict_in_generate"] else output.sequences
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:
-        """Save as usual, with the shim that `trust_remote_code=True` loads."""
+        """Save as usual, with a model card and the shim that `trust_remote_code=True` loads."""
         self.config.auto_map = AUTO_MAP
+        push = kwargs.pop("push_to_hub", False)
+        upload = {name: kwargs.pop(name) for name in _UPLOAD_OPTIONS if push and name in kwargs}
         if is_main_process:
             write_shim(save_directory)
+            write_card(self.config, save_directory)
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+        if push and is_main_process:
+            self.push_to_hub(upload.pop("repo_id", Path(save_directory).name), **upload)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
         """Do nothing, for the same reason as in `LafConfig`."""
 
     def _rules(self) -> Rules:
-        return Rules(self.config, self.word_ends.tolist(), self.sentence_stops.tolist())
+        if self.config.backbone is None:
+            marks = Marks(self.word_ends.tolist(), self.sentence_stops.tolist())
+            return Rules(self.config, marks, marks)
+        source = Marks(self.source_word_starts.tolist(), self.source_stops.tolist(), at_start=True)
+        return Rules(self.config, source, Marks(self.word_starts.tolist(), self.sentence_stops.tolist(), at_start=True))
 
     def _right_padded(self, input_ids: Tensor, attention_mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The source text alone, and its mask. The network supplies the task text or language tag itself."""
         mask = input_ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
+        if prefix := self.config.source_prefix_ids:
+            head = mask & (mask.cumsum(1) <= len(prefix))
+            has_prefix = [ids[first].tolist() == prefix for ids, first in zip(input_ids, head, strict=True)]
+            mask = mask & ~(head & mask.new_tensor(has_prefix)[:, None])
         lengths = mask.sum(1)
         if lengths.min() < 1 or lengths.max() > self.config.max_source_length:
             raise ValueError(f"each source needs 1 to max_source_length ({self.config.max_source_length}) tokens")
@@ -237,45 +271,34 @@ class LafForSimultaneousTranslation(PreTrainedModel, GenerationMixin):
         elif config.schedule == "full":
             k = config.max_source_length
         elif config.schedule == "multipath" and self.training:
-            k = draw_wait_k(config.max_source_length)
+            k = schedules.draw_wait_k(config.max_source_length)
         else:
             k = config.wait_k
-        if config.unit == "word":
-            # The end of the sentence belongs to the last word.
-            source_ends = self.word_ends[source] & (source.roll(-1, 1) != config.eos_token_id)
-            written_ends = self.word_ends[written]
-        else:
+        eos, tag = config.eos_token_id, len(config.target_prefix_ids)
+        if config.unit == "token":
             source_ends, written_ends = source_mask, torch.ones_like(written, dtype=torch.bool)
-        written_ends[:, 0] = False  # the start token
-        return wait_k_delays(source_ends, source_mask, written_ends, k)
-
-    def _length_logits(self, source: Tensor) -> Tensor | None:
-        """Eq. 7 for every prefix of the states [B, J, D]: [B, J, max_source_length]."""
-        if self.model.length_head is None:
-            return None
-        if self.config.detach_length_head:
-            source = source.detach()
-        counts = torch.arange(1, source.shape[1] + 1, device=source.device)
-        return self.model.length_head((source.float().cumsum(1) / counts[:, None]).to(source.dtype))
+        elif config.backbone is None:
+            source_ends, written_ends = schedules.word_ends(source, written, self.word_ends, eos)
+        else:
+            starts = self.source_word_starts[source] & (source != eos)
+            source_ends, written_ends = schedules.word_ends_from_starts(starts, self.word_starts[written], 1 + tag)
+        written_ends[:, : 1 + tag] = False  # the start token and the language tag
+        return schedules.wait_k_delays(source_ends, source_mask, written_ends, k)
 
     def _losses(
-        self,
-        states: Tensor,
-        labels: Tensor,
-        length_logits: Tensor | None,
-        delays: Tensor,
-        source_lengths: Tensor,
-        count: Tensor | int | None,
+        self, result: Pass, labels: Tensor, source_lengths: Tensor, count: Tensor | int | None
     ) -> dict[str, Tensor]:
-        real = (labels != IGNORED_LABEL) & (labels != self.config.pad_token_id)
+        config, network = self.config, self.model
+        real = (labels != IGNORED_LABEL) & (labels != config.pad_token_id)
         if count is None:
             count = real.sum().clamp(min=1)
-        weight = self.model.embed_tokens.weight
-        translation = translation_loss(states[real], weight, labels[real], self.config.label_smoothing) / count
+        states, weight = result.states[real] * network.output_scale, network.output_weight
+        translation = (
+            translation_loss(states, weight, labels[real], config.label_smoothing, network.output_bias) / count
+        )
         losses = {"loss": translation, "translation_loss": translation.detach()}
-        if length_logits is not None:
-            true_class = (source_lengths - 1)[..., None].expand(-1, length_logits.shape[1], 1)
-            by_prefix = length_logits.log_softmax(-1, dtype=torch.float32).gather(2, true_class)[..., 0]
-            length = -(by_prefix.gather(1, delays - 1) * real).sum() / count
-            losses |= {"loss": translation + self.config.length_loss_weight * length, "length_loss": length.detach()}
+        if result.length_logits is not None:
+            log_probs = result.length_logits.log_softmax(-1, dtype=torch.float32)
+            length = -(log_probs[result.prefix_of_step, source_lengths - 1] * real).sum() / count
+            losses |= {"loss": translation + config.length_loss_weight * length, "length_loss": length.detach()}
         return losses

@@ -6,7 +6,7 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.utterance import Utterance, encode_words
-from laf_hf.policies._base import Policy
+from laf_hf.policies.base import Policy
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import torch
 from transformers import PreTrainedTokenizerBase
-from transformers.utils import PushToHubMixin
 
-from laf_hf.decoding.engine import Engine
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.decoding.engine import Engine, check_beams
 from laf_hf.decoding.utterance import Utterance, encode_words
-from laf_hf.hub.loading import load_checkpoint
+from laf_hf.hub.upload import Uploads
+from laf_hf.loading import load_checkpoint
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
-from laf_hf.policies._base import Policy
-from laf_hf.policies._selection import select_policy
+from laf_hf.policies.base import Policy
+from laf_hf.policies.selection import select_policy
 from laf_hf.stream import Stream
 
 _BUNDLED_MODEL = Path(__file__).parent / "bundled" / "de-en"
@@ -37,13 +39,17 @@ class Translation:
     finish_reason: str
 
 
-class Translator(PushToHubMixin):
+class Translator(Uploads):
     """Simultaneous translation of text. It holds no decoding state, so one translator serves many streams."""
 
     def __init__(self, model: LafForSimultaneousTranslation, tokenizer: PreTrainedTokenizerBase) -> None:
         model.mark_words(tokenizer)
         self.model = model.eval()
         self.tokenizer = tokenizer
+
+    @property
+    def config(self) -> LafConfig:
+        return self.model.config
 
     @classmethod
     def from_pretrained(
@@ -57,21 +63,23 @@ class Translator(PushToHubMixin):
     ) -> "Translator":
         """Load a folder or a Hub id, or by default the bundled German-English model.
 
+        A Marian, M2M100, NLLB, mBART-50 or T5 model is converted in memory.
+
         Args:
-            source_lang, target_lang: If given, an error is raised unless the model translates this pair.
+            source_lang, target_lang: Codes such as `de` or `deu_Latn`. Needed where the model knows several.
             device: Where to run, such as `"cuda"`. By default the CPU.
             revision: A branch, tag or commit of a Hub model.
         """
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise ValueError(f"cannot use the device {device!r}: {error}") from error
         name = _BUNDLED_MODEL if name_or_path is None else name_or_path
-        model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, name, revision, device)
-        for side, asked in (("source_lang", source_lang), ("target_lang", target_lang)):
-            known = getattr(model.config, side)
-            if asked is not None and known is not None and asked.lower() != known.lower():
-                raise ValueError(f"{side} is {asked!r}, but this model's is {known!r}")
-        return cls(model, tokenizer)
+        model, tokenizer = load_checkpoint(name, revision, source_lang, target_lang)
+        return cls(model.to(device), tokenizer)
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
-        """Write the model and the tokenizer to `folder`. `push_to_hub` uploads the same files."""
+        """Write the model, its card and the tokenizer to `folder`. `push_to_hub` uploads the same files."""
         self.model.save_pretrained(folder, max_shard_size=max_shard_size)
         self.tokenizer.save_pretrained(folder)
 
@@ -82,16 +90,19 @@ class Translator(PushToHubMixin):
         policy: str | Policy | None = None,
         wait_k: int | None = None,
         threshold: float | None = None,
+        num_beams: int = 1,
     ) -> list[Translation]:
         """Translate each sentence as if its words arrived one at a time. A lone string counts as one sentence.
 
         Args:
-            policy: `"wait-k"`, `"full"` or an object from `laf_hf.policies`. By default the config decides.
+            policy: `"wait-k"`, `"stability"`, `"confidence"`, `"local-agreement"`, `"align-att"`, `"full"`, or a
+                `Policy` object. By default the config decides.
             wait_k: The lag of wait-k, in the model's unit. Given alone, it selects wait-k.
             threshold: The dial of an adaptive policy. The fixed policies refuse it.
+            num_beams: The width of a beam search for what remains once the source has ended.
         """
         chosen = select_policy(self.model.config, policy, wait_k, threshold)
-        return list(self._translations([sentences] if isinstance(sentences, str) else sentences, chosen))
+        return list(self._translations([sentences] if isinstance(sentences, str) else sentences, chosen, num_beams))
 
     def stream(
         self,
@@ -99,6 +110,7 @@ class Translator(PushToHubMixin):
         policy: str | Policy | None = None,
         wait_k: int | None = None,
         threshold: float | None = None,
+        num_beams: int = 1,
         segmentation: str = "auto",
     ) -> Stream:
         """Open a live stream, with the policy arguments of `translate`.
@@ -109,14 +121,17 @@ class Translator(PushToHubMixin):
         if segmentation not in _SEGMENTATIONS:
             raise ValueError(f"segmentation must be one of {', '.join(_SEGMENTATIONS)}, not {segmentation!r}")
         chosen = select_policy(self.model.config, policy, wait_k, threshold)
-        return Stream(Engine(self.model.model, self.model._rules(), slots=1), chosen, self.tokenizer)
+        return Stream(
+            Engine(self.model.model, self.model._rules(), slots=1, num_beams=num_beams), chosen, self.tokenizer
+        )
 
-    def _translations(self, sentences: Iterable[str], policy: Policy) -> Iterator[Translation]:
+    def _translations(self, sentences: Iterable[str], policy: Policy, num_beams: int = 1) -> Iterator[Translation]:
         """Translate lazily and in order. The lines before a refused one are still yielded."""
+        check_beams(num_beams)
         rules = self.model._rules()
         numbered = enumerate(sentences, start=1)
         while group := list(islice(numbered, _LINES_IN_FLIGHT)):
-            engine = Engine(self.model.model, rules, min(_ROWS, len(group)))
+            engine = Engine(self.model.model, rules, min(_ROWS, len(group)), num_beams)
             utterances, refusal = [], None
             for number, sentence in group:
                 try:
@@ -126,8 +141,9 @@ class Translator(PushToHubMixin):
                     break
                 utterances.append(Utterance(engine, policy, self.tokenizer))
                 utterances[-1].push(words, final=True)
-            engine.run()
             for (_, sentence), utterance in zip(group, utterances, strict=False):
+                while utterance.is_in_flight and engine.step():  # no further, so that the caller can show progress
+                    pass
                 committed = list(utterance.collect())
                 text = " ".join(word for word, _, _ in committed)
                 yield Translation(sentence, text, [delay for _, delay, _ in committed], utterance.finish_reason)

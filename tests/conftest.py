@@ -1,12 +1,16 @@
+import functools
 import os
 import tempfile
+from pathlib import Path
 
 # Before any Hugging Face import, and inherited by subprocesses: an empty cache, and one thread for tiny tensors.
 _HOME = tempfile.TemporaryDirectory(prefix="laf-tests-")
 os.environ |= {"HF_HOME": _HOME.name, "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
+import originals  # noqa: E402
 import pytest  # noqa: E402
 import toy  # noqa: E402
+from huggingface_hub import hf_hub_download  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from laf_hf import Translator  # noqa: E402
@@ -30,6 +34,28 @@ def bundled():
 def learned():
     """A model that knows the toy task."""
     return Translator.from_pretrained(toy.FORMAT_1)
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """Gives the folder of a small random model of the named family."""
+    return functools.cache(functools.partial(originals.save, root=tmp_path_factory.mktemp("pretrained")))
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    try:
+        for name in (
+            "config.json",
+            "generation_config.json",
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "model.safetensors",
+        ):
+            path = hf_hub_download("google-t5/t5-small", name, cache_dir=toy.ROOT / ".venv" / "hub")
+    except OSError as error:
+        pytest.skip(f"the Hub is out of reach: {error}")
+    return Path(path).parent
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,28 @@ def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path):  # F21
     assert first == second and first["format_version"] == 1
 
 
+def test_a_moved_trainer_checkpoint_says_what_to_install_and_then_works(laf, corpus, tmp_path):  # F24
+    laf("train", "--model", toy.FORMAT_1, *corpus, "--max-steps", 1, "--output-dir", tmp_path / "run")
+    moved = shutil.move(tmp_path / "run" / "checkpoint-1", tmp_path / "run-v1.5")
+    code = """
+import sys
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+moved, again = sys.argv[1:]
+sys.modules["laf_hf"] = None  # as if it were not installed
+try:
+    AutoModelForSeq2SeqLM.from_pretrained(moved, trust_remote_code=True)
+except ImportError as error:
+    print(error)
+for name in [name for name in sys.modules if name == "laf_hf" or name.endswith("modeling_laf")]:
+    del sys.modules[name]
+AutoModelForSeq2SeqLM.from_pretrained(moved, trust_remote_code=True).save_pretrained(again)
+model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(again), AutoTokenizer.from_pretrained(moved)
+print(tokenizer.decode(model.generate(**tokenizer("eins zwei", return_tensors="pt"))[0], skip_special_tokens=True))
+"""
+    advice, text = toy.python(code, moved, tmp_path / "again").splitlines()
+    assert "needs the laf-hf package" in advice and text == "one two"
+
+
 def test_format_1_keeps_its_output(learned):
     """The checkpoint and its expected output are never regenerated."""
     expected = json.loads((toy.FORMAT_1.parent / "format-1.expected.json").read_text(encoding="utf-8"))
@@ -56,6 +78,17 @@ def test_format_1_keeps_its_output(learned):
     output = learned.model(**toy.batch([scored["source"]], [scored["target"]], learned.tokenizer), wait_k=1)
     assert output.predicted_lengths[0].tolist() == scored["predicted_lengths"]
     assert output.logits[0].amax(-1).tolist() == pytest.approx(scored["top_logits"], abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["t5", "mbart"])
+def test_a_converted_format_1_keeps_its_output(family):
+    """Small random models with LAF behind a half-open gate. They too are never regenerated."""
+    expected = json.loads((toy.FORMAT_1.parent / "format-1-converted.expected.json").read_text())[family]
+    translator = Translator.from_pretrained(f"{toy.FORMAT_1}-{family}")
+    batch = translator.tokenizer("one two three four", text_target="eins zwei drei", return_tensors="pt")
+    assert batch["input_ids"][0].tolist() == expected["input_ids"]
+    logits = translator.model(**batch, wait_k=1).logits[0]
+    assert logits.amax(-1).tolist() == pytest.approx(expected["top_logits"], abs=1e-3)
 
 
 def edit_config(folder, **changes):
@@ -98,5 +131,5 @@ def test_a_saved_config_with_an_extra_field_still_opens(tmp_path):
 def test_overrides_at_load_are_checked():
     with pytest.raises(StrictDataclassError, match="wait_k"):
         LafForSimultaneousTranslation.from_pretrained(toy.FORMAT_1, wait_k=0)
-    with pytest.raises(ValueError, match="source_lang is 'fr'"):
+    with pytest.raises(ValueError, match="source_lang 'fr' is unknown"):
         Translator.from_pretrained(toy.FORMAT_1, source_lang="fr")

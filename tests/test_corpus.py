@@ -92,7 +92,8 @@ def test_empty_and_long_pairs_are_dropped_and_counted(tokenizer, caplog):
         ["one", "two", "", "one", "y" * 20, "z"],
     )
     with caplog.at_level(logging.INFO, "laf_hf"):
-        examples = training_examples(Dataset.from_dict({"source": sources, "target": targets}), tokenizer, 20)
+        rules = toy.translator(max_source_length=20).model._rules()
+        examples = training_examples(Dataset.from_dict({"source": sources, "target": targets}), tokenizer, rules)
     assert examples[:]["input_ids"] == [tokenizer("eins")["input_ids"]]
     assert "dropped 2 empty and 3 over-long" in caplog.text
 

@@ -7,6 +7,7 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 
+from laf_hf.decoding.row import Proposal
 from laf_hf.metrics import latency
 
 
@@ -65,8 +66,25 @@ def test_scores_equal_sacrebleus_and_the_logs_hold_each_line(laf, tmp_path):  # 
     assert 0 < scores[1]["BLEU"] < 80
 
 
+@pytest.mark.parametrize(
+    "flags, settings",
+    [
+        ("--policy align-att full --threshold 1 2", "align-att-1 align-att-2 full"),
+        ("--wait-k 2 --policy local-agreement --threshold 3", "wait-2 local-agreement-3"),
+        (
+            "--policy local-agreement --threshold confidence=0.25 align-att=2",
+            "confidence-0.25 align-att-2 local-agreement-2",
+        ),
+    ],
+)
+def test_each_dial_is_a_setting(laf, tmp_path, flags, settings):
+    laf(*evaluate_flags(tmp_path, toy.pairs(3)), *flags.split())
+    assert [row["setting"] for row in json.loads((tmp_path / "scores.json").read_text())] == settings.split()
+    assert sorted(path.parent.name for path in tmp_path.glob("*/instances.log")) == sorted(settings.split())
+
+
 def test_a_model_that_writes_nothing_has_no_lag(laf, tmp_path, monkeypatch):
-    monkeypatch.setattr("laf_hf.decoding.engine.Engine._propose", lambda self, rows: [2] * len(rows))
+    monkeypatch.setattr("laf_hf.decoding.engine.Engine._propose", lambda self, rows: [Proposal(2)] * len(rows))
     laf(*evaluate_flags(tmp_path, toy.pairs(3)))
     [row] = json.loads((tmp_path / "scores.json").read_text())
     assert (row["BLEU"], row["LAAL"], row["empty_outputs"]) == (0, None, 3)
@@ -75,6 +93,7 @@ def test_a_model_that_writes_nothing_has_no_lag(laf, tmp_path, monkeypatch):
 def test_bad_input_writes_nothing(refused, tmp_path):
     flags = evaluate_flags(tmp_path, toy.pairs(3))
     assert "wait_k" in refused(*flags, "--wait-k", 3, 0)
+    assert "its own scale" in refused(*flags, "--policy", "confidence", "align-att", "--threshold", 1)
     (tmp_path / "train.target").write_text("a\nb\nc\nd\n")
     assert "has 3 lines but" in refused(*flags)
     assert "holds no sentences" in refused(*evaluate_flags(tmp_path, []))

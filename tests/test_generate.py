@@ -127,7 +127,7 @@ def test_a_stock_logits_processor_applies_to_each_row():
 @pytest.mark.parametrize(
     "option",
     [
-        {"num_beams": 5},  # F9
+        {"num_return_sequences": 5},  # F9
         {"do_sample": True},
         {"repetition_penalty": 1.2},
         {"stopping_criteria": [print]},
@@ -153,8 +153,8 @@ def test_what_is_not_supported_is_refused_by_name(option):
 
 def test_options_in_a_generation_config_are_refused_too():
     model, batch = toy.model(), toy.batch(SOURCES)
-    with pytest.raises(ValueError, match="num_beams"):
-        model.generate(**batch, generation_config=GenerationConfig(num_beams=4))
+    with pytest.raises(ValueError, match="do_sample"):
+        model.generate(**batch, generation_config=GenerationConfig(do_sample=True))
     model.generation_config.no_repeat_ngram_size = 3
     with pytest.raises(ValueError, match="no_repeat_ngram_size"):
         model.generate(**batch)

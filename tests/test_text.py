@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from laf_hf.text.encoding import encode
 from laf_hf.text.files import read_lines, read_parallel
 from laf_hf.text.live import arriving_words
+from laf_hf.text.marks import end_marks
 from laf_hf.text.speech import as_recognised
-from laf_hf.text.tokenizer import encode, token_marks
 
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u200b\u180e\ufeff"), max_size=30)
@@ -21,7 +22,7 @@ texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u
 @given(texts)
 def test_words_one_at_a_time_give_the_ids_of_the_sentence(text):
     tokenizer = toy.tokenizer()
-    by_word, (word_ends, _) = encode(tokenizer, text.split()), token_marks(tokenizer)
+    by_word, word_ends = encode(tokenizer, text.split()), end_marks(tokenizer).boundaries
     ids = tokenizer(text)["input_ids"]
     assert ids == [*(token for word in by_word for token in word), tokenizer.eos_token_id]
     assert all([word_ends[token] for token in word] == [False] * (len(word) - 1) + [True] for word in by_word)
@@ -45,7 +46,7 @@ def test_a_tokenizer_without_word_ends_is_refused():
     backend = Tokenizer(models.WordLevel({"one": 0, "two": 1}, unk_token="one"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     with pytest.raises(ValueError, match="ends of words"):
-        token_marks(PreTrainedTokenizerFast(tokenizer_object=backend))
+        end_marks(PreTrainedTokenizerFast(tokenizer_object=backend))
 
 
 @pytest.mark.parametrize("content", ["a\n\nb\n", "\ufeffa\n\nb\n", "a\r\n\r\nb\r\n", "a\n\nb"])

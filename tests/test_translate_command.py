@@ -10,6 +10,7 @@ import pytest
 import toy
 
 from laf_hf.cli.main import main
+from laf_hf.decoding.engine import Engine
 
 TRANSLATE = ("translate", "--model", toy.FORMAT_1)
 
@@ -73,7 +74,7 @@ def test_the_lines_before_a_refused_one_are_printed(given_as, capsys):
         ([*TRANSLATE, toy.ROOT], "Is a directory"),
         (["translate", "--model", "missing"], "no folder 'missing'"),
         (["translate", "--model", "/no/such"], "no folder '/no/such'"),
-        (["translate", "--model", toy.ROOT], "not a laf-hf model"),
+        (["translate", "--model", toy.ROOT], "is not a model"),
     ],
 )
 def test_a_mistake_gets_one_line(refused, monkeypatch, arguments, cause):
@@ -96,3 +97,12 @@ def test_words_are_printed_while_standard_input_is_still_open():
         process.stdin.close()
         assert process.wait(120) == 141
         assert process.stderr.read() == b""
+
+
+def test_a_files_first_line_is_printed_before_its_last_is_decoded(laf, tmp_path, monkeypatch):
+    events, step = [], Engine.step
+    monkeypatch.setattr(Engine, "step", lambda self: events.append("step") or step(self))
+    monkeypatch.setattr("laf_hf.cli.translate._write", events.append)
+    (tmp_path / "input.de").write_text("eins\nzwei drei vier sechs\n")
+    laf(*TRANSLATE, tmp_path / "input.de")
+    assert "step" in events[events.index("one\n") :]

@@ -95,7 +95,9 @@ def scripted(monkeypatch, ids, **settings):
     script = Script(ids).ids
 
     def next_logits(self, rows, tokens, positions):
-        return torch.nn.functional.one_hot(torch.tensor([script[at] for at in positions]), len(tokenizer())).float()
+        return torch.nn.functional.one_hot(torch.tensor([script[at] for at in positions]), len(tokenizer())).float(), [
+            0
+        ] * len(rows)
 
     monkeypatch.setattr("laf_hf.nn.incremental.IncrementalTransformer.next_logits", next_logits)
     return translator(**settings)

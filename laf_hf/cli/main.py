@@ -12,6 +12,7 @@ from laf_hf.version import __version__
 
 _COMMANDS = {
     "translate": "Translate a file, or standard input as it arrives",
+    "convert": "Save a pretrained translator as a laf-hf model",
     "train": "Train a model from flags or a YAML recipe",
     "evaluate": "Score quality and lag against references",
 }

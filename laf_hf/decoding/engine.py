@@ -6,23 +6,37 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from laf_hf.decoding.row import Row, Rules
+from laf_hf.decoding.beams import beam_search
+from laf_hf.decoding.row import Proposal, Row
+from laf_hf.decoding.rules import Rules
 from laf_hf.nn.incremental import IncrementalTransformer
 from laf_hf.nn.transformer import Transformer
+from laf_hf.policies.base import check_count
 
-LogitsProcessor = Callable[[Row, Tensor], Tensor]
+LogitsProcessor = Callable[[list[int], Tensor], Tensor]
+MAX_BEAMS = 64
+
+
+def check_beams(num_beams: int) -> None:
+    check_count("num_beams", num_beams)
+    if num_beams > MAX_BEAMS:
+        raise ValueError(f"num_beams must be at most {MAX_BEAMS}, not {num_beams}")
 
 
 class Engine:
     """Advances up to `slots` rows together. Further rows wait for a slot, and a finished row leaves its own."""
 
     @torch.inference_mode()
-    def __init__(self, network: Transformer, rules: Rules, slots: int, process: LogitsProcessor | None = None) -> None:
-        config = rules.config
+    def __init__(
+        self, network: Transformer, rules: Rules, slots: int, num_beams: int = 1, process: LogitsProcessor | None = None
+    ) -> None:
+        check_beams(num_beams)
         self.rules = rules
-        self._network = IncrementalTransformer(network, slots)
+        self._beam_slots = list(range(slots, slots + num_beams)) if num_beams > 1 else []
+        self._network = IncrementalTransformer(network, slots + len(self._beam_slots))
         self._process = process
-        self._banned = list({config.pad_token_id, config.decoder_start_token_id} - {config.eos_token_id})
+        self._banned = rules.banned_ids
+        self._starts = torch.tensor(rules.target.boundaries, device=self._network.device) if rules.peeks else None
         self._waiting: deque[Row] = deque()
         self._free = list(range(slots))
         self._rows: dict[int, Row] = {}
@@ -47,28 +61,41 @@ class Engine:
         if not ready:
             return False
         self._encode(ready)
-        for (slot, row), token in zip(ready.items(), self._propose(ready), strict=True):
-            row.take(token)
+        for slot, row in ready.items():
+            if self._beam_slots and row.source.finished and not row.is_forced:
+                row.complete(beam_search(self._network, row, slot, self._beam_slots, self._constrain))
+        if greedy := {slot: row for slot, row in ready.items() if not row.finish_reason}:
+            for row, proposal in zip(greedy.values(), self._propose(greedy), strict=True):
+                row.take(proposal)
+        for slot, row in ready.items():
             if row.finish_reason:
                 del self._rows[slot]
                 self._free.append(slot)
         return True
 
     def _encode(self, ready: dict[int, Row]) -> None:
-        grown = {slot: row for slot, row in ready.items() if len(row.source) > self._encoded[slot]}
+        grown = {slot: row for slot, row in ready.items() if len(row.source.ids) > self._encoded[slot]}
         if not grown:
             return
-        chunks = [row.source[self._encoded[slot] :] for slot, row in grown.items()]
-        lengths = self._network.read(list(grown), chunks, [row.source_finished for row in grown.values()])
+        rows = grown.values()
+        lengths = self._network.read(list(grown), [row.source.ids for row in rows], [row.target[:-1] for row in rows])
         for (slot, row), length in zip(grown.items(), lengths, strict=True):
-            row.length, self._encoded[slot] = length, len(row.source)
+            row.length, self._encoded[slot] = length, len(row.source.ids)
 
-    def _propose(self, ready: dict[int, Row]) -> list[int]:
-        rows = ready.values()
-        start = self.rules.config.decoder_start_token_id
-        tokens = [row.steps[-1].token if row.steps else start for row in rows]
-        logits = self._network.next_logits(list(ready), tokens, [len(row.steps) for row in rows]).float()
-        logits[:, self._banned] = -torch.inf
+    def _propose(self, ready: dict[int, Row]) -> list[Proposal]:
+        inputs = [row.target for row in ready.values()]
+        positions = [len(ids) - 1 for ids in inputs]
+        logits, attended = self._network.next_logits(list(ready), [ids[-1] for ids in inputs], positions)
+        logits = self._constrain(logits.float(), inputs, [row.must_start_word for row in ready.values()])
+        tokens, probabilities = logits.argmax(-1, keepdim=True), logits.softmax(-1)
+        chosen = probabilities.gather(1, tokens)[:, 0]
+        boundaries = torch.ones_like(chosen) if self._starts is None else probabilities @ self._starts.float()
+        return list(map(Proposal, tokens[:, 0].tolist(), chosen.tolist(), boundaries.tolist(), attended))
+
+    def _constrain(self, scores: Tensor, inputs: list[list[int]], must_start_word: list[bool]) -> Tensor:
+        scores[:, self._banned] = -torch.inf
+        if self._starts is not None and (rows := [index for index, must in enumerate(must_start_word) if must]):
+            scores[rows] = scores[rows].masked_fill(~self._starts, -torch.inf)
         if self._process is not None:
-            logits = torch.stack([self._process(row, scores) for row, scores in zip(rows, logits, strict=True)])
-        return logits.argmax(-1).tolist()
+            scores = torch.stack([self._process(ids, row) for ids, row in zip(inputs, scores, strict=True)])
+        return scores

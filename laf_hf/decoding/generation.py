@@ -12,9 +12,10 @@ from transformers.utils import ModelOutput
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding.engine import Engine
-from laf_hf.decoding.row import Row, Rules
+from laf_hf.decoding.row import Row
+from laf_hf.decoding.rules import Rules
 from laf_hf.nn.transformer import Transformer
-from laf_hf.policies._base import Policy
+from laf_hf.policies.base import Policy
 
 
 @dataclass
@@ -47,7 +48,10 @@ def batch_sources(config: LafConfig, input_ids: Tensor, attention_mask: Tensor |
 
 
 def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[list[int]]:
-    """The caller's chunks as lists of ids, pulled one at a time, and closed by eos if they lack it."""
+    """The caller's chunks as lists of ids, pulled one at a time, and closed by eos if they lack it.
+
+    The model's task text or language tag is dropped from the first, since the network supplies its own.
+    """
     eos, tokens = config.eos_token_id, 0
     for chunk in chunks:
         if isinstance(chunk, str):
@@ -55,6 +59,8 @@ def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[list[in
         ids = torch.as_tensor(chunk).flatten().tolist()
         if not all(isinstance(token, int) and 0 <= token < config.vocab_size for token in ids):
             raise ValueError(f"source ids must be whole numbers from 0 to {config.vocab_size - 1}")
+        if not tokens:
+            ids = _without(config.source_prefix_ids, ids)
         if eos in ids[:-1]:
             raise ValueError("the source goes on after its end-of-sentence token")
         tokens += len(ids) - ids.count(eos)
@@ -70,16 +76,16 @@ def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[list[in
 
 
 def target_prefixes(config: LafConfig, ids: Tensor | None, mask: Tensor | None, rows: int) -> list[list[int]]:
-    """The tokens to force in each row, from `decoder_input_ids` [B, P], with or without the start token."""
+    """The tokens to force in each row, from `decoder_input_ids` [B, P], with or without the start token and tag."""
     if ids is None:
         return [[]] * rows
     if ids.dim() != 2 or len(ids) != rows:
         raise ValueError(f"decoder_input_ids must have the shape [{rows}, length], not {list(ids.shape)}")
-    if ((ids < 0) | (ids >= config.vocab_size)).any():
-        raise ValueError(f"decoder_input_ids must be from 0 to {config.vocab_size - 1}")
+    if ((ids < 0) | (ids >= config.target_vocab_size)).any():
+        raise ValueError(f"decoder_input_ids must be from 0 to {config.target_vocab_size - 1}")
     real = ids != config.pad_token_id if mask is None else mask.bool()
     prefixes = [row[keep].tolist() for row, keep in zip(ids, real, strict=True)]
-    prefixes = [prefix[1:] if prefix[:1] == [config.decoder_start_token_id] else prefix for prefix in prefixes]
+    prefixes = [_without(config.target_prefix_ids, _without([config.decoder_start_token_id], ids)) for ids in prefixes]
     if any(config.eos_token_id in prefix[:-1] for prefix in prefixes):
         raise ValueError("decoder_input_ids goes on after its end-of-sentence token")
     return prefixes
@@ -98,12 +104,13 @@ def generate(
     """Decode one row for each source, to its end."""
     if streamer is not None and len(sources) != 1:
         raise ValueError(f"streamer takes one sentence at a time, not a batch of {len(sources)}")
+    tag = len(rules.config.target_prefix_ids)
     rows = [
-        Row(rules, policy, partial(next, source, None), prefix, _token_limit(options, len(prefix)))
+        Row(rules, policy, partial(next, source, None), prefix, _token_limit(options, tag + len(prefix)))
         for source, prefix in zip(sources, prefixes, strict=True)
     ]
     process = partial(_process, list(logits_processor)) if logits_processor else None
-    engine = Engine(network, rules, len(rows), process)
+    engine = Engine(network, rules, len(rows), 1 if options["num_beams"] is None else options["num_beams"], process)
     engine.join(rows)
     if streamer is None:
         engine.run()
@@ -122,6 +129,10 @@ def generate(
     )
 
 
+def _without(prefix: list[int], ids: list[int]) -> list[int]:
+    return ids[len(prefix) :] if ids[: len(prefix)] == prefix else ids
+
+
 def _token_limit(options: dict[str, Any], forced: int) -> int | None:
     if options["max_new_tokens"] is not None:
         return forced + options["max_new_tokens"]
@@ -132,9 +143,9 @@ def _token_limit(options: dict[str, Any], forced: int) -> int | None:
     return options["max_length"] - 1  # it counts the start token
 
 
-def _process(processors: list[Callable[[Tensor, Tensor], Tensor]], row: Row, scores: Tensor) -> Tensor:
+def _process(processors: list[Callable[[Tensor, Tensor], Tensor]], inputs: list[int], scores: Tensor) -> Tensor:
     # Row by row, because rows stand at different positions and padding would mislead a processor.
-    ids, scores = torch.tensor([row.target], device=scores.device), scores[None]
+    ids, scores = torch.tensor([inputs], device=scores.device), scores[None]
     for processor in processors:
         scores = processor(ids, scores)
     return scores[0]

@@ -4,12 +4,12 @@ from typing import Any
 
 from transformers import GenerationConfig
 
-_SUPPORTED = ("max_new_tokens", "max_length", "return_dict_in_generate")
+_SUPPORTED = ("max_new_tokens", "max_length", "num_beams", "return_dict_in_generate")
 # Values that ask for nothing beyond greedy decoding. Seq2SeqTrainer writes them into a model's generation config.
 _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("do_sample", "early_stopping", "remove_invalid_values", "synced_gpus"), False),
     **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits", "output_scores"), False),
-    **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences", "temperature", "top_p", "typical_p"), 1),
+    **dict.fromkeys(("num_beam_groups", "num_return_sequences", "temperature", "top_p", "typical_p"), 1),
     **dict.fromkeys(("length_penalty", "repetition_penalty", "encoder_repetition_penalty"), 1),
     **dict.fromkeys(("min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
     **dict.fromkeys(("diversity_penalty", "epsilon_cutoff", "eta_cutoff"), 0),
@@ -41,7 +41,7 @@ def merge_options(model_config: Any, stored: GenerationConfig, given: Generation
         if name not in _SUPPORTED and not (isinstance(value, int | float | str) and neutral.get(name) == value)
     ]
     if refused:
-        raise ValueError(f"generate() decodes greedily under a policy and does not support: {', '.join(refused)}")
+        raise ValueError(f"generate() decodes under a policy and does not support: {', '.join(refused)}")
     for name, least in (("max_new_tokens", 1), ("max_length", 2)):
         if name in options and not (isinstance(options[name], int) and options[name] >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {options[name]!r}")

@@ -1,24 +1,26 @@
-"""One sentence in flight: what it has read, drafted and committed."""
+"""One sentence in flight: what it has drafted and committed."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
-from laf_hf.configuration_laf import LafConfig
-from laf_hf.policies._base import Policy
+from laf_hf.decoding.reader import Reader
+from laf_hf.decoding.rules import Rules
+from laf_hf.policies.base import Action, Policy, Progress, Unit
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What decoding must know of a model. The sequences are indexed by token id."""
+class Proposal(NamedTuple):
+    """The model's next token.
 
-    config: LafConfig
-    word_ends: Sequence[bool]
-    sentence_stops: Sequence[bool]
+    Args:
+        boundary: The probability that a new word or the end comes next, whichever token it is.
+        attended: The source token at which attention peaks.
+    """
 
-    def ends_unit(self, token: int) -> bool:
-        return self.config.unit == "token" or self.word_ends[token]
+    token: int
+    probability: float = 1.0
+    boundary: float = 1.0
+    attended: int = 0
 
 
 class Step(NamedTuple):
@@ -27,17 +29,19 @@ class Step(NamedTuple):
     token: int
     delay: int
     length: int
+    probability: float = 1.0
+    attended: int = 0
 
 
 class Row:
     """The state of one sentence, and the rules that hold under every policy.
 
-    `steps[:committed]` never changes. The rest is a draft: an unfinished word, or one whose stop is in doubt.
+    `steps[:committed]` never changes. The rest is a draft: units that the policy holds, then an unfinished one.
 
     Args:
-        pull: Gives the next chunk of source ids, or None if there is none yet. Called only on READ.
-        prefix: Target tokens to force.
-        max_tokens: The caller's limit on target tokens, the prefix included.
+        pull: As in `Reader`.
+        prefix: Target tokens to force, after the model's own language tag.
+        max_tokens: The caller's limit on target tokens, the tag and the prefix included.
     """
 
     def __init__(
@@ -48,107 +52,145 @@ class Row:
         prefix: Sequence[int] = (),
         max_tokens: int | None = None,
     ) -> None:
-        self.rules, self.policy, self.pull = rules, policy, pull
-        self.prefix, self.max_tokens = prefix, max_tokens
-        self.source: list[int] = []  # read so far
+        self.rules, self.policy, self.source = rules, policy, Reader(rules, pull)
+        self.prefix, self.max_tokens = [*rules.config.target_prefix_ids, *prefix], max_tokens
         self.length = 0  # L_i, kept by the engine
         self.steps: list[Step] = []
         self.committed = 0
-        self.chunks_at_commit: list[int] = []  # for each committed token, the chunks pulled by then
+        self.word_ends: list[tuple[int, int]] = []  # for each final word: the index after it, and the chunks pulled
         self.finish_reason: str | None = None
-        self._unread: deque[int] = deque()
-        self._chunks = 0
-        self._units_read = 0
-        self._units_written = 0
+        self._written = 0
+        self._draft: tuple[Unit, ...] = ()
+        self._previous: tuple[Unit, ...] = ()  # the rest of the last dropped draft, while the new one follows it
+        self._unit_start = 0
         self._must_read = True
         self._stop_in_doubt = False
-
-    @property
-    def source_finished(self) -> bool:
-        return bool(self.source) and self.source[-1] == self.rules.config.eos_token_id
 
     @property
     def target(self) -> list[int]:
         """The decoder's inputs so far: the start token, the committed tokens and the draft."""
         return [self.rules.config.decoder_start_token_id, *(step.token for step in self.steps)]
 
+    @property
+    def must_start_word(self) -> bool:
+        """The last word is with the caller, so the next token may not lengthen it."""
+        return self.rules.peeks and self._written > 0 and len(self.steps) == self.committed
+
+    @property
+    def is_forced(self) -> bool:
+        return len(self.steps) < len(self.prefix) or self.source.ids == [self.rules.config.eos_token_id]
+
+    @property
+    def room(self) -> int:
+        """How many more tokens may be written from the source read so far."""
+        bound = len(self.prefix) + self.rules.config.max_target_length(len(self.source.ids))
+        return min(bound, self.max_tokens or bound) - len(self.steps)
+
     def read(self) -> bool:
         """READ for as long as the policy asks. Returns whether the row can now take a proposal."""
-        while not self.source_finished and (
-            self._must_read or self.policy._wants_source(self._units_read, self._units_written)
-        ):
-            if not self._read_unit():
+        while self._wants_source():
+            if not self.source.read_unit():
                 return False
             self._must_read = False
         return True
 
-    def take(self, token: int) -> None:
+    def take(self, proposal: Proposal) -> None:
         """Answer the model's proposal for the next position: draft it, WRITE, or READ."""
-        config = self.rules.config
-        forced = len(self.steps) < len(self.prefix)
+        rules, eos = self.rules, self.rules.config.eos_token_id
+        forced = self.is_forced
         if forced:
-            token = self.prefix[len(self.steps)]
-        elif self.source == [config.eos_token_id]:
-            token = config.eos_token_id
+            token = self.prefix[len(self.steps)] if len(self.steps) < len(self.prefix) else eos
+            proposal = Proposal(token, attended=proposal.attended)
+        token = proposal.token
+        ends_early = token == eos and not self.source.finished
 
-        if token == config.eos_token_id and not self.source_finished:
-            # The runner-up would pad a translation that may be complete, so wait for more source instead.
-            del self.steps[self.committed :]
-            self._must_read, self._stop_in_doubt = True, False
-            return
-        if self._stop_in_doubt:
+        if self._stop_in_doubt and not ends_early:
             # The sentence goes on, as after "Mr.". This proposal was only a peek: the policy may want to READ first.
-            self._stop_in_doubt = False
-            self._commit()
+            self._close_unit()
+            return
+        peek_ends_word = rules.peeks and rules.target.boundaries[token] and len(self.steps) > self._unit_start
+        if peek_ends_word and not (ends_early and self._has_stop_that_source_lacks()):
+            self._close_unit(proposal.boundary)
+            # A causal model is trained to choose a word's first piece before that READ. Others choose it again.
+            if self._must_read or (rules.config.encoder != "causal" and self._wants_source()):
+                return
+        if ends_early:
+            # The runner-up would pad a translation that may be complete, so wait for more source instead.
+            self._drop_draft()
             return
 
-        self.steps.append(Step(token, len(self.source), self.length))
-        if token == config.eos_token_id:
+        attended = self.source.unit_of_token[proposal.attended]
+        self.steps.append(Step(token, len(self.source.ids), self.length, proposal.probability, attended))
+        if token == eos:
             self._finish("eos")
-        elif len(self.steps) == self.max_tokens:
+        elif len(self.steps) == self.max_tokens or (self.room <= 0 and self.source.finished):
             self._finish("length")
-        elif len(self.steps) >= len(self.prefix) + config.max_target_length(len(self.source)):
-            self._reach_bound()
-        elif not forced and self._is_stop_that_source_lacks(token):
-            self._stop_in_doubt = True
-        elif self.rules.ends_unit(token):
+        elif len(self.steps) <= len(rules.config.target_prefix_ids):
+            self.committed = self._unit_start = len(self.steps)
+        else:
+            self._after_token(may_hold_stop=not forced)
+
+    def complete(self, tokens: Sequence[int]) -> None:
+        """End the sentence with the result of a beam search."""
+        self.steps += [Step(token, len(self.source.ids), self.length) for token in tokens]
+        self._finish("eos" if tokens[-1] == self.rules.config.eos_token_id else "length")
+
+    def _wants_source(self) -> bool:
+        if self.source.finished:
+            return False
+        return self._must_read or (not self._draft and self.policy.wants_source(self._progress()))
+
+    def _progress(self) -> Progress:
+        return Progress(self.source.units, self._written, self._draft)
+
+    def _after_token(self, may_hold_stop: bool) -> None:
+        at_bound = self.room <= 0
+        if not self.rules.peeks:
+            if may_hold_stop and not at_bound and self._has_stop_that_source_lacks():
+                self._stop_in_doubt = True
+            elif self.rules.unit_ends(self.rules.target, [self.steps[-1].token]):
+                self._close_unit()
+        if at_bound:
+            self._must_read = True
+            if self._draft:
+                self._drop_draft()
+
+    def _has_stop_that_source_lacks(self) -> bool:
+        if self.source.finished or self.source.ends_in_stop:
+            return False
+        return any(self.rules.target.stops[step.token] for step in self.steps[self._unit_start :])
+
+    def _close_unit(self, boundary: float = 1.0) -> None:
+        """The newest unit is whole: let the policy decide."""
+        steps = self.steps[self._unit_start :]
+        probability = boundary * prod(step.probability for step in steps)
+        tokens = tuple(step.token for step in steps)
+        repeats = self._previous[0].repeats + 1 if self._previous and self._previous[0].tokens == tokens else 0
+        self._previous = self._previous[1:] if repeats else ()
+        self._draft += (Unit(tokens, probability, max(step.attended for step in steps), repeats),)
+        self._unit_start, self._stop_in_doubt = len(self.steps), False
+        action = Action.WRITE if self.source.finished else self.policy.decide(self._progress())
+        if action is Action.WRITE:
             self._commit()
+        elif action is Action.READ:
+            self._drop_draft()
+        elif action is not Action.DRAFT:
+            raise TypeError(f"a policy's decide() must return an Action, not {action!r}")
 
-    def _read_unit(self) -> bool:
-        config = self.rules.config
-        while True:
-            while not self._unread:
-                chunk = self.pull()
-                if chunk is None:
-                    return False
-                self._chunks += 1
-                self._unread.extend(chunk)
-            self.source.append(self._unread.popleft())
-            if self.source_finished or self.rules.ends_unit(self.source[-1]):
-                break
-        # The end of the sentence is no word: it is read with the last word if it came with it.
-        if config.unit == "word" and self._unread and self._unread[0] == config.eos_token_id:
-            self.source.append(self._unread.popleft())
-        self._units_read += 1
-        return True
-
-    def _is_stop_that_source_lacks(self, token: int) -> bool:
-        stops = self.rules.sentence_stops
-        return stops[token] and not self.source_finished and not stops[self.source[-1]]
-
-    def _reach_bound(self) -> None:
-        if self.source_finished:
-            self._finish("length")
-            return
-        self._must_read = True
-        if self.rules.ends_unit(self.steps[-1].token):
-            self._commit()
+    def _drop_draft(self) -> None:
+        del self.steps[self.committed :]
+        self._previous, self._draft, self._unit_start = self._draft, (), self.committed
+        self._must_read, self._stop_in_doubt = True, False
 
     def _commit(self) -> None:
-        self.chunks_at_commit += [self._chunks] * (len(self.steps) - self.committed)
-        self.committed = len(self.steps)
-        self._units_written += 1
+        tokens = [step.token for step in self.steps[self.committed :]]
+        marks = self.rules.target
+        ends = [index + (not marks.at_start) for index, token in enumerate(tokens) if marks.boundaries[token]]
+        if self.rules.peeks or self.finish_reason:
+            ends.append(len(tokens))
+        self.word_ends += [(self.committed + end, self.source.chunks) for end in ends]
+        self.committed, self._written, self._draft = len(self.steps), self._written + len(self._draft), ()
 
     def _finish(self, reason: str) -> None:
-        self._commit()
         self.finish_reason = reason
+        self._commit()

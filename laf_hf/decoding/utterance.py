@@ -8,8 +8,8 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.row import Row
-from laf_hf.policies._base import Policy
-from laf_hf.text.tokenizer import encode
+from laf_hf.policies.base import Policy
+from laf_hf.text.encoding import encode
 
 # Far more than a token holds, so that a huge word is refused before it is tokenised.
 MAX_WORD_CHARACTERS = 4096
@@ -42,7 +42,7 @@ class _Segment:
     first_word: int
     words: int = 0
     tokens: int = 0
-    delivered: int = 0  # target tokens that have become words
+    delivered: int = 0  # entries of `row.word_ends`
 
 
 @dataclass
@@ -55,6 +55,10 @@ class Utterance:
     words_pushed: int = 0
     finish_reason: str = "eos"
     _segments: deque[_Segment] = field(default_factory=deque)
+
+    @property
+    def is_in_flight(self) -> bool:
+        return any(segment.row.finish_reason is None for segment in self._segments)
 
     def push(self, words: list[list[int]], final: bool) -> None:
         """Queue source words. Nothing is decoded until the engine runs."""
@@ -99,11 +103,10 @@ class Utterance:
 
     def _new_words(self, segment: _Segment) -> Iterator[tuple[str, int]]:
         row = segment.row
-        for index in range(segment.delivered, row.committed):
-            ends_sentence = row.finish_reason is not None and index == row.committed - 1
-            if ends_sentence or row.rules.word_ends[row.steps[index].token]:
-                ids = [step.token for step in row.steps[segment.delivered : index + 1]]
-                segment.delivered = index + 1
-                # Byte tokens can spell nothing but whitespace, or whitespace inside a word.
-                for text in str(self.tokenizer.decode(ids, skip_special_tokens=True)).split():
-                    yield text, row.chunks_at_commit[index]
+        for end, chunks in row.word_ends[segment.delivered :]:
+            start = row.word_ends[segment.delivered - 1][0] if segment.delivered else 0
+            ids = [step.token for step in row.steps[max(start, len(row.rules.config.target_prefix_ids)) : end]]
+            segment.delivered += 1
+            # Tokens can spell nothing but whitespace, or whitespace inside a word.
+            for text in str(self.tokenizer.decode(ids, skip_special_tokens=True)).split() if ids else ():
+                yield text, chunks

@@ -1,135 +1,152 @@
 """The network run a few tokens at a time, over caches that hold one sentence per row."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from laf_hf.nn.attention import Memory
+from laf_hf.nn.cache import KeyValueCache
 from laf_hf.nn.layers import Layer
-from laf_hf.nn.length import full_lengths
+from laf_hf.nn.length import full_lengths, mean_state
 from laf_hf.nn.transformer import Transformer
 
-_FIRST_CAPACITY = 32
-
-
-class _KeyValueCache:
-    """Keys and values [rows, capacity, 2D], written by index. `fill(n)` [n, 2D] is what a row holds at first."""
-
-    def __init__(self, rows: int, fill: Callable[[int], Tensor]) -> None:
-        self._fill = fill
-        self._filler = fill(_FIRST_CAPACITY)
-        self.data = self._filler.repeat(rows, 1, 1)
-
-    def clear(self, row: int) -> None:
-        self.data[row] = self._filler
-
-    def reserve(self, length: int) -> None:
-        rows, capacity, _ = self.data.shape
-        if length > capacity:
-            self._filler = self._fill(max(length, 2 * capacity))
-            self.data = torch.cat((self.data, self._filler[capacity:].expand(rows, -1, -1)), dim=1)
-
-    def read(self, rows: Tensor, length: int) -> Tensor:
-        self.reserve(length)
-        return self.data[:, :length].index_select(0, rows)
-
-    def recall(self, rows: Tensor, positions: Tensor, length: int, new: Tensor) -> Tensor:
-        """Write new [B, T, 2D] at positions [B, T] of rows [B], and read their first `length` positions."""
-        self.reserve(length)
-        self.data[rows[:, None], positions] = new
-        return self.read(rows, length)
+_GROUP_TOKENS = 256  # enough for efficient matrix products, and few enough that a group is of like length
 
 
 class IncrementalTransformer:
-    """Decoding state for `rows` sentences. A source token enters only when it is read, and is encoded once.
+    """Decoding state for `rows` sentences. A source token enters only when it is read.
 
     A row's cross-attention cache starts out as the projected positional encodings, and each READ overwrites
-    the next few. Its first L_i entries are therefore the pseudo full-sentence of eq. 8.
+    its start. Its first entries are therefore the pseudo full-sentence of eq. 8.
     """
 
     def __init__(self, network: Transformer, rows: int) -> None:
         weight = network.embed_tokens.weight
 
-        def zeros(length: int) -> Tensor:
-            return weight.new_zeros(length, 2 * network.width)
+        def zeros(layer: Layer, length: int) -> Tensor:
+            return weight.new_zeros(length, layer.self_attention.key_value.out_features)
 
         def future(layer: Layer, length: int) -> Tensor:
-            return layer.cross_attention.key_value(network.future_states(length))
+            return layer.cross_attention.key_value(network.future(length)[0])
 
-        self.network = network
-        self.device = weight.device
-        self.encoder_caches = [_KeyValueCache(rows, zeros) for _ in network.encoder]
-        self.decoder_caches = [_KeyValueCache(rows, zeros) for _ in network.decoder]
-        self.cross_caches = [_KeyValueCache(rows, partial(future, layer)) for layer in network.decoder]
+        self.network, self.config, self.device = network, network.config, weight.device
+        self.causal = self.config.encoder == "causal"
+        self.encoder_caches = [KeyValueCache(rows, partial(zeros, layer)) for layer in network.encoder if self.causal]
+        self.decoder_caches = [KeyValueCache(rows, partial(zeros, layer)) for layer in network.decoder]
+        self.cross_caches = [KeyValueCache(rows, partial(future, layer)) for layer in network.decoder]
+        self.gates = network.future(0)[1]
         self.state_sums = weight.new_zeros(rows, network.width, dtype=torch.float32)
         self.delays = torch.zeros(rows, dtype=torch.long, device=self.device)
-        self.lengths = torch.zeros_like(self.delays)
+        # g(i) and L_i counted in cache entries, which include the task prefix and the open suffix.
+        self.read_keys, self.all_keys = torch.zeros_like(self.delays), torch.zeros_like(self.delays)
 
     def clear(self, row: int) -> None:
         """Make a row ready for a new sentence. Stale self-attention entries are masked, so they can stay."""
         for cache in self.cross_caches:
             cache.clear(row)
-        self.state_sums[row] = 0
-        self.delays[row] = 0
+        self.state_sums[row] = self.delays[row] = self.read_keys[row] = 0
 
-    def read(self, row_numbers: list[int], chunks: list[list[int]], finished: list[bool]) -> list[int]:
-        """Encode one more chunk of source for each row, and return each row's new L_i."""
-        network = self.network
+    def copy(self, origins: list[int], rows: list[int], source: bool) -> None:
+        """Give each of `rows` the target of its origin, and the source too if asked."""
+        tensors = [cache.data for cache in self.decoder_caches]
+        if source:
+            tensors += [*(cache.data for cache in self.cross_caches), self.delays, self.read_keys, self.all_keys]
+        for tensor in tensors:
+            tensor[rows] = tensor[origins]
+
+    def read(self, row_numbers: list[int], sources: list[list[int]], targets: list[list[int]]) -> list[int]:
+        """Bring rows up to date with all the source that they have read, and return each row's new L_i.
+
+        Args:
+            targets: The decoder inputs that each row has been fed. A bidirectional encoder has them replayed.
+        """
         rows = self._tensor(row_numbers)
-        sizes = self._tensor([len(chunk) for chunk in chunks])
-        ids = pad_sequence([torch.tensor(chunk) for chunk in chunks], batch_first=True).to(self.device)
-        offsets = torch.arange(ids.shape[1], device=self.device)
-        positions = self.delays[rows, None] + offsets
-        states = self._run(network.encoder, self.encoder_caches, rows, ids, positions)
-        states = network.encoder_norm(states)
+        means = self.state_sums[rows]
+        if self.causal:
+            means = self._extend(rows, sources)
+        else:
+            for group in _groups(sources):
+                states, real = self.network.encode_prefixes([sources[index] for index in group])
+                self._store(rows[group], states, real, torch.arange(real.shape[1], device=self.device).expand_as(real))
+                self.read_keys[rows[group]], means[group] = real.sum(1), mean_state(states, real).float()
 
-        real = offsets < sizes[:, None]
-        delays = self.delays[rows] + sizes
-        owners, places, real_states = rows[:, None].expand_as(real)[real], positions[real], states[real]
-        longest = int(delays.max())
-        for layer, cache in zip(network.decoder, self.cross_caches, strict=True):
-            cache.reserve(longest)
-            cache.data[owners, places] = layer.cross_attention.key_value(real_states)
-
-        lengths = delays
-        if network.length_head is not None:
-            self.state_sums[rows] += (states.float() * real[..., None]).sum(1)
-            means = (self.state_sums[rows] / delays[:, None]).to(states.dtype)
-            guesses = network.length_head(means).argmax(-1) + 1
-            lengths = full_lengths(guesses, delays, torch.tensor(finished, device=self.device))
-        self.delays[rows], self.lengths[rows] = delays, lengths
+        lengths = delays = self._tensor([len(source) for source in sources])
+        if self.network.length_head is not None:
+            guesses = self.network.length_head(means.to(self.network.embed_tokens.weight.dtype)).argmax(-1) + 1
+            finished = self._tensor([source[-1] for source in sources]) == self.config.eos_token_id
+            lengths = full_lengths(guesses, delays, finished)
+        self.delays[rows], self.all_keys[rows] = delays, self.read_keys[rows] + lengths - delays
+        if not self.causal:
+            for group in _groups(targets):
+                ids = self._padded([targets[index] for index in group])
+                self._decode(rows[group], ids, torch.arange(ids.shape[1], device=self.device)[None])
         return lengths.tolist()
 
-    def next_logits(self, row_numbers: list[int], tokens: list[int], positions: list[int]) -> Tensor:
-        """Feed one target token per row at its position, replacing any draft there. Returns logits [B, V]."""
-        network = self.network
+    def next_logits(self, row_numbers: list[int], tokens: list[int], positions: list[int]) -> tuple[Tensor, list[int]]:
+        """Feed one target token per row at its position, replacing any draft there.
+
+        Returns logits [B, V], and for each row the source token that it attends to most.
+        """
         rows = self._tensor(row_numbers)
-        lengths = self.lengths[rows]
-        longest = int(lengths.max())
-        memory_mask = torch.arange(longest, device=self.device) < lengths[:, None, None]
-        memories = [(cache.read(rows, longest), memory_mask) for cache in self.cross_caches]
-        ids, places = self._tensor(tokens)[:, None], self._tensor(positions)[:, None]
-        states = self._run(network.decoder, self.decoder_caches, rows, ids, places, memories)
-        return network.logits(network.decoder_norm(states[:, 0]))
+        states, weights = self._decode(rows, self._tensor(tokens)[:, None], self._tensor(positions)[:, None])
+        # The task prefix and the end of the sentence soak up attention, so only text counts.
+        weights = weights[:, 0, len(self.config.source_prefix_ids) :]
+        is_text = torch.arange(weights.shape[1], device=self.device) < self.delays[rows, None]
+        return self.network.logits(self.network.decoder_norm(states[:, 0])), (weights * is_text).argmax(-1).tolist()
 
-    def _run(
-        self,
-        layers: torch.nn.ModuleList,
-        caches: list[_KeyValueCache],
-        rows: Tensor,
-        ids: Tensor,
-        positions: Tensor,
-        memories: list[tuple[Tensor, Tensor]] | None = None,
-    ) -> Tensor:
-        length = int(positions.max()) + 1
-        mask = torch.arange(length, device=self.device) <= positions[..., None]
-        states = self.network.embed(ids, positions)
-        for index, (layer, cache) in enumerate(zip(layers, caches, strict=True)):
-            memory = memories[index] if memories else ()
-            states = layer(states, mask, *memory, recall=partial(cache.recall, rows, positions, length))
-        return states
+    def _extend(self, rows: Tensor, sources: list[list[int]]) -> Tensor:
+        """Encode each row's new tokens, once. Returns the mean of all its states, [B, D]."""
+        network, done = self.network, self.read_keys[rows]
+        prefix = self.config.source_prefix_ids
+        chunks = [[*prefix, *source][count:] for source, count in zip(sources, done.tolist(), strict=True)]
+        ids, sizes = self._padded(chunks), self._tensor([len(chunk) for chunk in chunks])
+        offsets = torch.arange(ids.shape[1], device=self.device)
+        positions, real = done[:, None] + offsets, offsets < sizes[:, None]
+        states, mask = network.encoder_inputs(ids, positions)
+        for layer, cache in zip(network.encoder, self.encoder_caches, strict=True):
+            states = layer(states, mask, recall=partial(cache.recall, rows, positions, mask.shape[-1]))
+        states = network.encoder_norm(states)
+        self._store(rows, states, real, positions)
+        self.read_keys[rows] = done + sizes
+        self.state_sums[rows] += (states.float() * real[..., None]).sum(1)
+        return self.state_sums[rows] / self.read_keys[rows, None]
 
-    def _tensor(self, values: list[int]) -> Tensor:
+    def _store(self, rows: Tensor, states: Tensor, real: Tensor, positions: Tensor) -> None:
+        owners, places, states = rows[:, None].expand_as(real)[real], positions[real], states[real]
+        longest = int(places.max()) + 1
+        for layer, cache in zip(self.network.decoder, self.cross_caches, strict=True):
+            cache.reserve(longest)
+            cache.data[owners, places] = layer.cross_attention.key_value(states)
+
+    def _decode(self, rows: Tensor, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Ids [B, T] to states [B, T, D], and the cross-attention [B, T, J] of the layer that aligns."""
+        layers, aligning = self.network.decoder, self.network.aligning_layer
+        longest = int(self.all_keys[rows].max())
+        keys = torch.arange(longest, device=self.device)
+        masks = keys < self.all_keys[rows, None, None], keys < self.read_keys[rows, None, None]
+        states, mask = self.network.decoder_inputs(ids, positions)
+        weights: list[Tensor] = []
+        for index, layer in enumerate(layers):
+            memory = Memory(self.cross_caches[index].read(rows, longest), *masks, self.gates[index])
+            recall = partial(self.decoder_caches[index].recall, rows, positions, mask.shape[-1])
+            states = layer(states, mask, memory, recall, weights.append if index == aligning else None)
+        return states, weights[0]
+
+    def _padded(self, sequences: list[list[int]]) -> Tensor:
+        return pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True).to(self.device)
+
+    def _tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
+
+
+def _groups(sequences: list[list[int]]) -> Iterator[list[int]]:
+    """The indices of the non-empty sequences, grouped by length so that little work goes into padding."""
+    order = sorted((index for index, ids in enumerate(sequences) if ids), key=lambda index: -len(sequences[index]))
+    while order:
+        size = -(-_GROUP_TOKENS // len(sequences[order[0]]))
+        yield order[:size]
+        order = order[size:]

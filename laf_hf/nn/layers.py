@@ -1,49 +1,75 @@
-"""The pre-norm Transformer layer of both stacks."""
+"""The Transformer layer of both stacks."""
 
 from collections.abc import Callable
 
 from torch import Tensor, nn
+from transformers.activations import get_activation
 
-from laf_hf.nn.attention import Attention
+from laf_hf.backbone import Backbone
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.nn.attention import Attention, Memory
 from laf_hf.nn.dropout import Dropout
+
+
+def make_norm(width: int, backbone: Backbone) -> nn.Module:
+    return (nn.RMSNorm if backbone.rms_norm else nn.LayerNorm)(width, eps=backbone.norm_eps)
 
 
 class Layer(nn.Module):
     """Self-attention, cross-attention if `cross`, and a feed-forward block."""
 
-    def __init__(self, width: int, heads: int, ffn_dim: int, dropout: float, cross: bool) -> None:
+    def __init__(self, config: LafConfig, cross: bool) -> None:
         super().__init__()
-        self.self_norm = nn.LayerNorm(width)
-        self.self_attention = Attention(width, heads)
+        backbone, width = config.architecture, config.d_model
+        heads = (cross and backbone.decoder_heads) or config.attention_heads
+        ffn_dim = (cross and backbone.decoder_ffn_dim) or config.ffn_dim
+        self.post_norm = backbone.post_norm
+        self.self_norm = make_norm(width, backbone)
+        self.self_attention = Attention(width, heads, backbone)
         if cross:
-            self.cross_norm = nn.LayerNorm(width)
-            self.cross_attention = Attention(width, heads)
-        self.ffn_norm = nn.LayerNorm(width)
-        self.ffn_in = nn.Linear(width, ffn_dim)
-        self.ffn_out = nn.Linear(ffn_dim, width)
-        self.dropout = Dropout(dropout)
+            self.cross_norm = make_norm(width, backbone)
+            self.cross_attention = Attention(width, heads, backbone)
+        self.ffn_norm = make_norm(width, backbone)
+        self.ffn_in = nn.Linear(width, ffn_dim, bias=backbone.bias)
+        self.ffn_linear = nn.Linear(width, ffn_dim, bias=backbone.bias) if backbone.gated else None
+        self.ffn_out = nn.Linear(ffn_dim, width, bias=backbone.bias)
+        self.activation = get_activation(backbone.activation)
+        self.dropout = Dropout(config.dropout)
 
     def forward(
         self,
         states: Tensor,
         mask: Tensor,
-        memory: Tensor | None = None,
-        memory_mask: Tensor | None = None,
+        memory: Memory | None = None,
         recall: Callable[[Tensor], Tensor] | None = None,
+        observe: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
         """Transform states [B, I, D].
 
         Args:
-            mask: [B or 1, I, K], the self-attention keys that each position sees.
-            memory: [B, J, 2D], this layer's cross-attention keys and values.
-            memory_mask: [B, I, J].
+            mask: The self-attention keys that each position sees, as `Attention` takes it.
             recall: In decoding, stores the new keys and values [B, I, 2D] and returns all of them, [B, K, 2D].
+            observe: Gets the cross-attention's weights, [B, I, J].
         """
-        normed = self.self_norm(states)
-        keys_values = self.self_attention.key_value(normed)
+        inputs = self._enter(self.self_norm, states)
+        keys_values = self.self_attention.key_value(inputs)
         if recall is not None:
             keys_values = recall(keys_values)
-        states = states + self.dropout(self.self_attention(normed, keys_values, mask))
+        states = self._leave(self.self_norm, states, self.self_attention(inputs, keys_values, mask))
         if memory is not None:
-            states = states + self.dropout(self.cross_attention(self.cross_norm(states), memory, memory_mask))
-        return states + self.dropout(self.ffn_out(self.ffn_in(self.ffn_norm(states)).relu()))
+            inputs = self._enter(self.cross_norm, states)
+            if observe is not None:
+                observe(self.cross_attention.weights(inputs, memory.keys_values, memory.mask))
+            states = self._leave(self.cross_norm, states, self.cross_attention(inputs, *memory))
+        inputs = self._enter(self.ffn_norm, states)
+        hidden = self.activation(self.ffn_in(inputs))
+        if self.ffn_linear is not None:
+            hidden = hidden * self.ffn_linear(inputs)
+        return self._leave(self.ffn_norm, states, self.ffn_out(hidden))
+
+    def _enter(self, norm: nn.Module, states: Tensor) -> Tensor:
+        return states if self.post_norm else norm(states)
+
+    def _leave(self, norm: nn.Module, states: Tensor, update: Tensor) -> Tensor:
+        states = states + self.dropout(update)
+        return norm(states) if self.post_norm else states

@@ -17,6 +17,24 @@ class LengthPredictor(nn.Module):
         return self.output(self.hidden(mean_states).tanh())
 
 
+class FutureGate(nn.Module):
+    """Lets the future positions into a network that was trained without them. Shut, it changes nothing."""
+
+    def __init__(self, width: int, layers: int, heads: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(width))
+        self.gates = nn.Parameter(torch.zeros(layers, heads))
+
+    def forward(self, encodings: Tensor) -> tuple[Tensor, Tensor]:
+        """Encodings [L, D] at the scale of the encoder's states, and the gates [layers, H]."""
+        return encodings * self.scale, self.gates
+
+
+def mean_state(states: Tensor, real: Tensor) -> Tensor:
+    """The mean of states [B, J, D] where real [B, J] is true, [B, D]."""
+    return ((states.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)).to(states.dtype)
+
+
 def full_lengths(lengths: Tensor, delays: Tensor, finished: Tensor) -> Tensor:
     """L_i: the guessed length, or g(i) if the source has finished or the guess is no larger. All of one shape."""
     return torch.where(finished, delays, torch.maximum(lengths, delays))

@@ -13,6 +13,22 @@ def draw_wait_k(whole_sentence: int, generator: torch.Generator | None = None) -
     return whole_sentence if whole < _MULTIPATH_FULL_SHARE else 1 + int(share * _MULTIPATH_MAX_K)
 
 
+def word_ends(source: Tensor, written: Tensor, marks: Tensor, eos: int) -> tuple[Tensor, Tensor]:
+    """The marks that `wait_k_delays` takes, for a vocabulary whose marks [V] are at the ends of words."""
+    # The end of the sentence belongs to the last word.
+    return marks[source] & (source.roll(-1, 1) != eos), marks[written]
+
+
+def word_ends_from_starts(source_starts: Tensor, written_starts: Tensor, first_word: int) -> tuple[Tensor, Tensor]:
+    """The same from marks [B, J] and [B, I] at the starts of words. The target's first stands at `first_word`.
+
+    A target word counts as written only once the first piece of the next is an input.
+    """
+    written_ends = written_starts.clone()
+    written_ends[:, : first_word + 1] = False
+    return source_starts.roll(-1, 1), written_ends
+
+
 def wait_k_delays(source_ends: Tensor, source_mask: Tensor, written_ends: Tensor, k: int) -> Tensor:
     """Eq. 14 counted in units (words or tokens), returned as source tokens g(i), [B, I].
 

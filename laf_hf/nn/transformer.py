@@ -1,76 +1,135 @@
-"""The encoder-decoder network and its parallel pass."""
+"""The encoder-decoder network."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.nn.attention import Memory
 from laf_hf.nn.dropout import Dropout
-from laf_hf.nn.layers import Layer
-from laf_hf.nn.length import LengthPredictor, pseudo_sentence_mask
-from laf_hf.nn.positions import positional_encodings
+from laf_hf.nn.layers import Layer, make_norm
+from laf_hf.nn.length import FutureGate, LengthPredictor, pseudo_sentence_mask
+from laf_hf.nn.positions import Positions, positional_encodings
 
 
 class Transformer(nn.Module):
-    """A causal encoder and a decoder, with one embedding for the source, the target and the output."""
+    """An encoder and a decoder. Our own models have one embedding for the source, the target and the output."""
 
     def __init__(self, config: LafConfig) -> None:
         super().__init__()
-        self.width = config.d_model
-        shape = (config.d_model, config.attention_heads, config.ffn_dim, config.dropout)
-        self.embed_tokens = nn.Embedding(config.vocab_size, self.width)
+        backbone, width = config.architecture, config.d_model
+        decoder_heads = backbone.decoder_heads or config.attention_heads
+
+        def norm(present: bool) -> nn.Module:
+            return make_norm(width, backbone) if present else nn.Identity()
+
+        self.config, self.width = config, width
+        self.embedding_scale, self.output_scale = backbone.embedding_scale or width**0.5, backbone.output_scale
+        self.embed_tokens = nn.Embedding(config.vocab_size, width)
+        self.embed_target = nn.Embedding(backbone.target_vocab_size, width) if backbone.target_vocab_size else None
         self.dropout = Dropout(config.dropout)
-        self.encoder: Any = nn.ModuleList(Layer(*shape, cross=False) for _ in range(config.encoder_layers))
-        self.encoder_norm = nn.LayerNorm(self.width)
-        self.decoder: Any = nn.ModuleList(Layer(*shape, cross=True) for _ in range(config.decoder_layers))
-        self.decoder_norm = nn.LayerNorm(self.width)
-        self.length_head = LengthPredictor(self.width, config.max_source_length) if config.length_aware else None
+        self.encoder_positions = Positions(width, config.attention_heads, backbone, looks_ahead=True)
+        self.encoder_input_norm = norm(backbone.embedding_norm)
+        self.encoder: Any = nn.ModuleList(Layer(config, cross=False) for _ in range(config.encoder_layers))
+        self.encoder_norm = norm(not backbone.post_norm)
+        self.decoder_positions = Positions(width, decoder_heads, backbone, looks_ahead=False)
+        self.decoder_input_norm = norm(backbone.embedding_norm)
+        self.decoder: Any = nn.ModuleList(Layer(config, cross=True) for _ in range(config.decoder_layers))
+        self.decoder_norm = norm(not backbone.post_norm)
+        self.output_matrix = nn.Embedding(config.target_vocab_size, width) if backbone.untied_output else None
+        self.output_bias: Tensor | None
+        self.register_buffer("output_bias", torch.zeros(config.target_vocab_size) if backbone.output_bias else None)
+        self.length_head = LengthPredictor(width, config.max_source_length) if config.length_aware else None
+        gated = config.length_aware and config.gated_future
+        self.future_gate = FutureGate(width, config.decoder_layers, decoder_heads) if gated else None
         self.gradient_checkpointing = False
 
-    def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
-        """Token ids [B, T] at positions [B or 1, T] to [B, T, D]."""
-        tokens = self.embed_tokens(ids) * self.width**0.5
-        return self.dropout(tokens + positional_encodings(positions, self.width).to(tokens.dtype))
+    def encoder_inputs(self, ids: Tensor, positions: Tensor, visible: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Ids [B, T] at positions [B or 1, T] to states [B, T, D] and their self-attention mask, by default causal."""
+        if visible is None:
+            # The tokens of the task or language prefix see one another: without that, T5 writes nonsense.
+            visible = _up_to(positions.clamp(min=len(self.config.source_prefix_ids) - 1))
+        states = self.encoder_positions(self.embed_tokens(ids) * self.embedding_scale, positions)
+        return self.dropout(self.encoder_input_norm(states)), self.encoder_positions.mask(visible, positions)
 
-    def future_states(self, length: int) -> Tensor:
-        """What stands in for unread source in eq. 8, [length, D]."""
+    def decoder_inputs(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for the target."""
+        embed = self.embed_target or self.embed_tokens
+        states = self.decoder_positions(embed(ids) * self.embedding_scale, positions)
+        return self.dropout(self.decoder_input_norm(states)), self.decoder_positions.mask(_up_to(positions), positions)
+
+    def future(self, length: int) -> tuple[Tensor, Any]:
+        """What stands in for unread source in eq. 8, [length, D], and each decoder layer's gate or None."""
         weight = self.embed_tokens.weight
-        return positional_encodings(torch.arange(length, device=weight.device), self.width).to(weight.dtype)
+        states = positional_encodings(torch.arange(length, device=weight.device), self.width).to(weight.dtype)
+        return (states, [None] * len(self.decoder)) if self.future_gate is None else self.future_gate(states)
+
+    @property
+    def output_weight(self) -> Tensor:
+        return (self.output_matrix or self.embed_target or self.embed_tokens).weight
 
     def logits(self, states: Tensor) -> Tensor:
         """Decoder states [..., D] to logits [..., V]."""
-        return states @ self.embed_tokens.weight.T
+        return functional.linear(states * self.output_scale, self.output_weight, self.output_bias)
 
-    def encode(self, ids: Tensor) -> Tensor:
-        """Right-padded source ids [B, J] to states [B, J, D]. The causal mask hides the padding too."""
-        states, mask = self._embed_causally(ids)
+    def encode(self, ids: Tensor, visible: Tensor | None = None) -> Tensor:
+        """Right-padded ids [B, J] to states [B, J, D]. The default, causal mask hides the padding too."""
+        states, mask = self.encoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None], visible)
         for layer in self.encoder:
             states = self._run(layer, states, mask)
         return self.encoder_norm(states)
+
+    def encode_prefixes(self, sources: list[list[int]]) -> tuple[Tensor, Tensor]:
+        """Encode each source prefix by itself, in both directions. Returns states [N, K, D] and their mask [N, K]."""
+        config, device = self.config, self.embed_tokens.weight.device
+        framed = [
+            torch.tensor([*config.source_prefix_ids, *ids, *config.open_suffix_ids * (ids[-1] != config.eos_token_id)])
+            for ids in sources
+        ]
+        ids = pad_sequence(framed, batch_first=True, padding_value=-1).to(device)
+        return self.encode(ids.clamp(min=0), ids[:, None] >= 0), ids >= 0
 
     def decode(self, ids: Tensor, source: Tensor, delays: Tensor, lengths: Tensor) -> Tensor:
         """Decoder inputs [B, I] to states [B, I, D], each over its own pseudo full-sentence (eq. 8-9).
 
         Args:
             source: [B, J, D], encoder states.
-            delays, lengths: [B, I], g(i) and L_i in source tokens.
+            delays, lengths: [B, I], g(i) and L_i, counted in those states.
         """
-        future = self.future_states(int(torch.where(lengths > delays, lengths, 0).max()))
+        future, gates = self.future(int(torch.where(lengths > delays, lengths, 0).max()))
         memory_mask = pseudo_sentence_mask(delays, lengths, source.shape[1], len(future))
-        states, mask = self._embed_causally(ids)
-        for layer in self.decoder:
+        read_mask = pseudo_sentence_mask(delays, delays, source.shape[1], len(future))
+        states, mask = self.decoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None])
+        for layer, gate in zip(self.decoder, gates, strict=True):
             project = layer.cross_attention.key_value
-            memory = torch.cat((project(source), project(future).expand(len(source), -1, -1)), dim=1)
-            states = self._run(layer, states, mask, memory, memory_mask)
+            keys_values = torch.cat((project(source), project(future).expand(len(source), -1, -1)), dim=1)
+            states = self._run(layer, states, mask, Memory(keys_values, memory_mask, read_mask, gate))
         return self.decoder_norm(states)
 
-    def _embed_causally(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        positions = torch.arange(ids.shape[1], device=ids.device)[None]
-        return self.embed(ids, positions), positions[:, None] <= positions[..., None]
+    @property
+    def aligning_layer(self) -> int:
+        """The decoder layer whose cross-attention is taken for an alignment."""
+        return len(self.decoder) // 2
 
-    def _run(self, layer: Layer, *inputs: Tensor) -> Tensor:
+    def alignment(self, ids: Tensor, source: Tensor, real: Tensor) -> Tensor:
+        """That attention, [B, I, J], from decoder inputs [B, I] to the states [B, J, D] where real [B, J] is true."""
+        states, mask = self.decoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None])
+        weights: list[Tensor] = []
+        for layer in self.decoder[: self.aligning_layer + 1]:
+            memory = Memory(layer.cross_attention.key_value(source), real[:, None])
+            states = layer(states, mask, memory, observe=weights.append)
+        return weights[-1]
+
+    def _run(self, layer: Layer, *inputs: Any) -> Tensor:
         if self.gradient_checkpointing and self.training:
             return checkpoint(layer, *inputs, use_reentrant=False)
         return layer(*inputs)
+
+
+def _up_to(last: Tensor) -> Tensor:
+    """The last key that each query sees, [B, T], to a mask [B, T, K]."""
+    return torch.arange(int(last.max()) + 1, device=last.device) <= last[..., None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from laf_hf.policies._base import Policy
+from laf_hf.policies.base import Policy, Progress
 
 
 @dataclass(frozen=True)
@@ -11,5 +11,5 @@ class Full(Policy):
 
     name = "full"
 
-    def _wants_source(self, read: int, written: int) -> bool:
+    def wants_source(self, progress: Progress) -> bool:
         return True

@@ -1,9 +1,8 @@
 """The wait-k policy (Ma et al., 2019)."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
-from laf_hf.policies._base import Policy
+from laf_hf.policies.base import Policy, Progress, check_count
 
 
 @dataclass(frozen=True)
@@ -14,8 +13,7 @@ class WaitK(Policy):
     k: int
 
     def __post_init__(self) -> None:
-        if isinstance(self.k, bool) or not isinstance(self.k, Integral) or self.k < 1:
-            raise ValueError(f"wait_k must be a whole number of at least 1, not {self.k!r}")
+        check_count("wait_k", self.k)
 
-    def _wants_source(self, read: int, written: int) -> bool:
-        return read < self.k + written
+    def wants_source(self, progress: Progress) -> bool:
+        return progress.read < self.k + progress.written

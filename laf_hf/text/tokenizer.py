@@ -1,6 +1,5 @@
 """Byte-level BPE that marks the *end* of each word, so a finished word is known without a look at the next."""
 
-import re
 from collections.abc import Iterable
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -8,11 +7,9 @@ from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 PAD, START, EOS = "<pad>", "<s>", "</s>"
 MIN_VOCAB_SIZE = 256 + 3
-_SPACE_BYTE = "Ġ"  # how byte-level BPE spells a space
 _WHITESPACE = r"[\s\x1c-\x1f]+"  # what str.split() splits on
 # Punctuation stays apart from letters, or "dog," and "dog." would each take a place in the vocabulary.
 _PIECE = r"[\p{L}\p{M}]+ ?|\p{N} ?|[^\p{L}\p{M}\p{N} ]+ ?"
-_SENTENCE_STOP = re.compile(r"[.!?…。！？؟।][\"'»«“”‘’)\]]*$")
 
 
 def train_tokenizer(texts: Iterable[str], vocab_size: int, show_progress: bool = False) -> PreTrainedTokenizerBase:
@@ -53,23 +50,3 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int, show_progress: bool =
         clean_up_tokenization_spaces=False,
         model_input_names=["input_ids", "attention_mask"],
     )
-
-
-def encode(tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[int]]:
-    """The ids of each text, without eos. Text that spells a special token stays text."""
-    if not texts:
-        return []
-    return tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
-
-
-def token_marks(tokenizer: PreTrainedTokenizerBase) -> tuple[list[bool], list[bool]]:
-    """For each id: whether it ends a word, and whether it ends one with a stop that can close a sentence."""
-    if "".join(tokenizer.tokenize("one two")) != f"one{_SPACE_BYTE}two{_SPACE_BYTE}":
-        raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
-    pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
-    word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]
-    stops = [
-        ends and bool(_SENTENCE_STOP.search(tokenizer.convert_tokens_to_string([piece]).rstrip()))
-        for piece, ends in zip(pieces, word_ends, strict=True)
-    ]
-    return word_ends, stops

@@ -12,7 +12,7 @@ import yaml
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.utils import is_torch_bf16_gpu_available
 
-from laf_hf.configuration_laf import SCHEDULES, SIZES, UNITS
+from laf_hf.configuration_laf import ENCODERS, SCHEDULES, SIZES, UNITS
 from laf_hf.text.files import expecting_utf8
 from laf_hf.text.tokenizer import MIN_VOCAB_SIZE
 
@@ -41,10 +41,15 @@ class ModelArguments:
     """Each setting that is not None overrides the size's, or the starting model's."""
 
     size: str = _option("The model's shape and the run's defaults.", "tiny", choices=tuple(SIZES))
-    model: str | None = _option("Go on training this laf-hf model: a folder or a Hub id.")
+    model: str | None = _option("Fine-tune this laf-hf model or pretrained translator: a folder or a Hub id.")
+    lora_rank: int | None = _option("Fine-tune with LoRA of this rank, such as 16, and merge it into the saved model.")
+    license: str | None = _option("The licence that the model card states (default: the base model's).")
     tokenizer: str | None = _option("Reuse the tokenizer of this laf-hf model, instead of training one.")
     vocab_size: int | None = _option("The most tokens in a trained tokenizer.")
-    policy: str | None = _option("The training schedule (default: wait-k).", choices=SCHEDULES)
+    policy: str | None = _option(
+        "The training schedule (default: wait-k, or multipath for a pretrained translator).", choices=SCHEDULES
+    )
+    encoder: str | None = _option("By default causal, or bidirectional for a pretrained translator.", choices=ENCODERS)
     wait_k: int | None = _option("The k of wait-k training, of validation, and of decoding by default (default: 3).")
     unit: str | None = _option("What k counts (default: word).", choices=UNITS)
     length_aware: bool | None = _option("false trains the plain baseline.")
@@ -76,7 +81,7 @@ class Arguments:
     given: frozenset[str]  # the names that the user set
 
 
-_SHARED_DEFAULTS = {
+_SHARED_DEFAULTS: dict[str, Any] = {
     "adam_beta2": 0.98,
     "label_smoothing_factor": 0.1,
     "weight_decay": 1e-4,
@@ -85,6 +90,7 @@ _SHARED_DEFAULTS = {
     "eval_steps": 1000,
     "ddp_find_unused_parameters": False,
     "ddp_broadcast_buffers": False,
+    "hub_strategy": "end",
 }
 # The paper's optimiser. Warm-up is a share of the run, so that short runs work; at full length it is 4,000 steps.
 _PAPER = {"learning_rate": 5e-4, "lr_scheduler_type": "inverse_sqrt", "batch_tokens": 4096, "average_last": 5}
@@ -96,7 +102,12 @@ SIZE_DEFAULTS: dict[str, dict[str, Any]] = {
     "base": _WMT,
     "big": _WMT,
 }
-_FINE_TUNING_RATE = 3e-4
+_FINE_TUNING: dict[str, Any] = {
+    "learning_rate": 3e-4,
+    "max_steps": 1000,
+    "label_smoothing_factor": 0.0,
+}  # 0 keeps the model's own
+_LORA: dict[str, Any] = {"learning_rate": 5e-4, "average_last": 1}
 _GROUPS: Any = (DataArguments, ModelArguments, RunArguments, TrainingArguments)
 
 
@@ -177,7 +188,7 @@ def _recipe_flags(path: Path) -> list[str]:
 def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
     defaults = _SHARED_DEFAULTS | SIZE_DEFAULTS[settings.get("size", "tiny")]
     if "model" in settings:
-        defaults["learning_rate"] = _FINE_TUNING_RATE
+        defaults |= _FINE_TUNING | (_LORA if "lora_rank" in settings else {})
     if "num_train_epochs" in settings:
         del defaults["max_steps"]
     if "per_device_train_batch_size" in settings:
@@ -197,7 +208,15 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
 def _check(settings: dict[str, Any]) -> None:
     least = {"vocab_size": MIN_VOCAB_SIZE, "learning_rate": 0}
     least |= dict.fromkeys(
-        ("batch_tokens", "average_last", "wait_k", "gradient_accumulation_steps", "per_device_train_batch_size"), 1
+        (
+            "batch_tokens",
+            "average_last",
+            "wait_k",
+            "lora_rank",
+            "gradient_accumulation_steps",
+            "per_device_train_batch_size",
+        ),
+        1,
     )
     for name, bound in least.items():
         if not settings.get(name, bound) >= bound:
@@ -206,6 +225,11 @@ def _check(settings: dict[str, Any]) -> None:
         raise ValueError("--max-steps and --num-train-epochs must be above 0")
     if not 0 <= settings.get("recogniser_share", 0) <= 1:
         raise ValueError(f"--recogniser-share must be from 0 to 1, not {settings['recogniser_share']}")
+    if "lora_rank" in settings:
+        if "model" not in settings:
+            raise ValueError("--lora-rank needs a --model to fine-tune")
+        if settings["average_last"] > 1 or settings["hub_strategy"] != "end":
+            raise ValueError("LoRA's checkpoints hold adapters only: use --average-last 1 and --hub-strategy end")
     if "batch_tokens" in settings:
         for name in ("per_device_train_batch_size", "train_sampling_strategy", "auto_find_batch_size"):
             if name in settings:

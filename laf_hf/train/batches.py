@@ -57,7 +57,7 @@ class TokenBatchSampler(Sampler[list[int]]):
 
 @dataclass
 class Collator:
-    """Pads a list of examples to `input_ids` and `attention_mask` [B, J], and `labels` [B, I]."""
+    """Pads examples to `input_ids` and `attention_mask` [B, J], `labels` [B, I], and for prefixes `delays` [B, I]."""
 
     pad_token_id: int
 
@@ -66,8 +66,8 @@ class Collator:
             return pad_sequence([torch.tensor(row[name]) for row in examples], batch_first=True, padding_value=value)
 
         input_ids = padded("input_ids", self.pad_token_id)
-        return {
-            "input_ids": input_ids,
-            "attention_mask": input_ids != self.pad_token_id,
-            "labels": padded("labels", IGNORED_LABEL),
-        }
+        labels = padded("labels", IGNORED_LABEL)
+        batch = {"input_ids": input_ids, "attention_mask": input_ids != self.pad_token_id, "labels": labels}
+        if "delays" in examples[0]:
+            batch["delays"] = torch.tensor([row["delays"] for row in examples])[:, None].repeat(1, labels.shape[1])
+        return batch

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from laf_hf.hub.folder import holds_model
+
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
-_MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json", "eval_results.json")
 
 
 def checkpoint_folders(output_dir: Path, up_to_step: float = math.inf) -> list[Path]:
@@ -37,7 +38,7 @@ def resume_point(output_dir: Path, request: str | None) -> Path | None:
 
 
 def refuse_overwrite(output_dir: Path) -> None:
-    if checkpoint_folders(output_dir) or any(any(output_dir.glob(name)) for name in _MODEL_FILES):
+    if checkpoint_folders(output_dir) or holds_model(output_dir):
         raise ValueError(
             f"{output_dir} already holds a model: choose another --output-dir, "
             "or pass --resume-from-checkpoint true or --overwrite-output-dir"

@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from datasets import Dataset, Features, List, Value
 from transformers import PreTrainedTokenizerBase
 
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.decoding.rules import Rules
+from laf_hf.text.encoding import encode
 from laf_hf.text.speech import as_recognised
-from laf_hf.text.tokenizer import encode
+from laf_hf.train.prefixes import cut_pair
 
 logger = logging.getLogger(__name__)
 
 _IDS = List(Value("int32"))
 _FEATURES = Features({"input_ids": _IDS, "labels": _IDS, "length": Value("int32")})
+_PREFIX_FEATURES = Features({**_FEATURES, "delays": Value("int32")})
 _TOKENIZER_PAIRS = 2_000_000  # enough for any vocabulary, and it bounds the tokenizer trainer's memory
 _MOST_CHARACTERS_PER_TOKEN = 64
 
@@ -39,26 +43,28 @@ def tokenizer_texts(pairs: Dataset, max_length: int) -> Iterator[str]:
         yield from (text for text in (*batch["source"], *batch["target"]) if not _is_huge(text, max_length))
 
 
-def encode_pairs(tokenizer: PreTrainedTokenizerBase, batch: dict[str, list[str]], max_length: int) -> dict[str, list]:
-    """The ids, with eos, of the pairs whose sides are neither empty nor longer than `max_length` tokens."""
+def encode_pairs(tokenizer: PreTrainedTokenizerBase, batch: dict[str, list[str]], config: LafConfig) -> dict[str, list]:
+    """The ids, with eos, of the pairs whose sides are neither empty nor longer than `max_source_length` tokens."""
+    max_length, tag = config.max_source_length, config.target_prefix_ids
     texts = [
         pair
         for pair in zip(batch["source"], batch["target"], strict=True)
         if not _is_huge(max(pair, key=len), max_length)
     ]
-    sides = [encode(tokenizer, [pair[side] for pair in texts]) for side in (0, 1)]
+    sides = [encode(tokenizer, [pair[side] for pair in texts], target=side == 1) for side in (0, 1)]
     kept = [pair for pair in zip(*sides, strict=True) if all(0 < len(ids) < max_length for ids in pair)]
     return {
         "input_ids": [[*source, tokenizer.eos_token_id] for source, _ in kept],
-        "labels": [[*target, tokenizer.eos_token_id] for _, target in kept],
-        "length": [max(len(source), len(target)) + 1 for source, target in kept],
+        "labels": [[*tag, *target, tokenizer.eos_token_id] for _, target in kept],
+        "length": [max(len(source), len(tag) + len(target)) + 1 for source, target in kept],
     }
 
 
-def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, max_length: int) -> Dataset:
+def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, rules: Rules) -> Dataset:
     """Tokenise the corpus, and report how many pairs were dropped and why."""
+    config, max_length = rules.config, rules.config.max_source_length
     examples = pairs.map(
-        lambda batch: encode_pairs(tokenizer, batch, max_length),
+        lambda batch: encode_pairs(tokenizer, batch, config),
         batched=True,
         remove_columns=pairs.column_names,
         features=_FEATURES,
@@ -73,7 +79,22 @@ def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, max_le
     if not len(examples):
         raise ValueError(f"no training pair is left: {dropped}")
     logger.info("Training on %d pairs; %s", len(examples), dropped)
-    return examples
+    if config.encoder == "causal":
+        return examples
+    return examples.map(
+        lambda batch: _with_prefixes(batch, rules), batched=True, features=_PREFIX_FEATURES, desc="Cutting prefixes"
+    )
+
+
+def _with_prefixes(batch: dict[str, list], rules: Rules) -> dict[str, list]:
+    pairs = zip(batch["input_ids"], batch["labels"], strict=True)
+    rows = [(source, *cut) for source, target in pairs for cut in cut_pair(rules, source, target)]
+    return {
+        "input_ids": [source for source, _, _ in rows],
+        "delays": [len(prefix) for _, prefix, _ in rows],
+        "labels": [target for _, _, target in rows],
+        "length": [max(len(prefix), len(target)) for _, prefix, target in rows],
+    }
 
 
 def _is_huge(text: str, max_length: int) -> bool:

@@ -1,6 +1,7 @@
 """A training run from start to saved model."""
 
 import logging
+import os
 from pathlib import Path
 
 import datasets
@@ -8,11 +9,14 @@ from datasets import Dataset
 from transformers import IntervalStrategy, set_seed
 
 from laf_hf.decoding.utterance import encode_words
+from laf_hf.loading import Checkpoint
 from laf_hf.train import checkpoints
+from laf_hf.train.adapting import with_lora
 from laf_hf.train.arguments import Arguments
 from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
-from laf_hf.train.starting_point import StartingPoint, config_settings, given_model, new_model, resumed_model
+from laf_hf.train.record import measured_curve, run_facts
+from laf_hf.train.starting_point import config_settings, given_model, new_model, resumed_model
 from laf_hf.train.trainer import LafTrainer
 
 logger = logging.getLogger(__name__)
@@ -23,6 +27,9 @@ def train(arguments: Arguments) -> None:
     output_dir = Path(str(training.output_dir))
     if output_dir.is_file():
         raise ValueError(f"--output-dir {output_dir} is a file")
+    if training.hub_token is not None:
+        # Trainer saves its arguments beside the model, and would push the token with them.
+        os.environ["HF_TOKEN"], training.hub_token = training.hub_token, None
     settings = config_settings(arguments)
     resume = checkpoints.resume_point(output_dir, training.resume_from_checkpoint)
     resumes_in_place = resume is not None and resume.resolve().parent == output_dir.resolve()
@@ -37,18 +44,20 @@ def train(arguments: Arguments) -> None:
         pairs, valid = load_corpora(arguments.data)
         pairs = with_recogniser_copies(pairs, arguments.data.recogniser_share)
         set_seed(training.seed)
-        if resume is not None:
+        rank = arguments.model.lora_rank
+        if resume is not None and rank is None:  # with LoRA, Trainer loads the adapters onto the given model
             model, tokenizer = resumed_model(resume, settings)
         elif arguments.model.model is not None:
             model, tokenizer = given_model(arguments.model.model, arguments, settings)
         else:
             model, tokenizer = new_model(arguments, settings, pairs)
         _prepare_validation(arguments, valid, (model, tokenizer))
-        examples = training_examples(pairs, tokenizer, model.config.max_source_length)
+        examples = training_examples(pairs, tokenizer, model._rules())
+    model.config.card = run_facts(arguments, model.config.card)
 
     try:
         trainer = LafTrainer(
-            model,
+            model if rank is None else with_lora(model, rank),
             training,
             batch_tokens=arguments.run.batch_tokens,
             train_dataset=examples,
@@ -64,7 +73,7 @@ def train(arguments: Arguments) -> None:
     _finish(trainer, arguments, output_dir)
 
 
-def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: StartingPoint) -> None:
+def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Checkpoint) -> None:
     """Find out now, and not in mid-run, if validation cannot be done."""
     training = arguments.training
     if valid is None:
@@ -88,8 +97,16 @@ def _finish(trainer: LafTrainer, arguments: Arguments, output_dir: Path) -> None
         saved = list(filter(checkpoints.is_complete, saved))[-arguments.run.average_last :]
         logger.info("Averaging %s", ", ".join(path.name for path in saved))
         checkpoints.load_average(trainer.model, saved)
-    trainer.save_model()
-    if trainer.eval_dataset is not None:
-        trainer.save_metrics("eval", trainer.evaluate(), combined=False)
+    if arguments.model.lora_rank is not None:
+        trainer.model = trainer.model_wrapped = trainer.model.merge_and_unload()
+    card = trainer.model.config.card
+    card["steps"] = trainer.state.global_step
+    if trainer.is_world_process_zero():
+        trainer.translator().save_pretrained(output_dir)  # now, since scoring may take minutes
     trainer.save_state()
+    if (valid := trainer.eval_dataset) is not None:
+        trainer.save_metrics("eval", trainer.evaluate(), combined=False)
+        if trainer.is_world_process_zero():
+            card |= measured_curve(trainer.translator(), valid, arguments)
+    trainer.save_model()  # this pushes too, if asked
     logger.info("Saved the model in %s", output_dir)

@@ -5,35 +5,37 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, are_progress_bars_disabled
-from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
-from laf_hf.hub.loading import load_checkpoint, load_tokenizer
+from laf_hf.hub.card import origin_of
+from laf_hf.loading import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.text.tokenizer import train_tokenizer
+from laf_hf.train.adapting import adapted
 from laf_hf.train.arguments import Arguments, flag
 from laf_hf.train.examples import tokenizer_texts
 
 _SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
-_FIXED_BY_WEIGHTS = (*_SHAPE, "length_aware", "max_source_length")
+_FIXED_BY_WEIGHTS = (*_SHAPE, "max_source_length")
+_LANGUAGES = ("source_lang", "target_lang")
 _FLAG_OF_SETTING = {"schedule": "policy", "label_smoothing": "label_smoothing_factor"}
-StartingPoint = tuple[LafForSimultaneousTranslation, PreTrainedTokenizerBase]
 
 
 def config_settings(arguments: Arguments) -> dict[str, Any]:
     """The config fields that the run sets. Checked here, before any long work."""
     settings = asdict(arguments.model)
-    for name in ("size", "model", "tokenizer", "vocab_size"):
+    for name in ("size", "model", "tokenizer", "vocab_size", "lora_rank", "license"):
         del settings[name]
     settings["schedule"] = settings.pop("policy")
     settings |= {"source_lang": arguments.data.source_lang, "target_lang": arguments.data.target_lang}
-    settings["label_smoothing"] = arguments.training.label_smoothing_factor
+    if arguments.model.model is None or "label_smoothing_factor" in arguments.given:
+        settings["label_smoothing"] = arguments.training.label_smoothing_factor
     settings = {name: value for name, value in settings.items() if value is not None}
     LafConfig.from_size(arguments.model.size, **settings)
     return settings
 
 
-def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) -> StartingPoint:
+def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) -> Checkpoint:
     options = arguments.model
     if options.tokenizer is None:
         max_length = LafConfig.from_size(options.size, **settings).max_source_length
@@ -49,19 +51,29 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
     return model, tokenizer
 
 
-def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> StartingPoint:
+def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Checkpoint:
     if clashes := sorted(arguments.given & {"tokenizer", "vocab_size"}):
         raise ValueError(f"{flag(clashes[0])} cannot be combined with --model, which has its own")
-    free = {key: value for key, value in settings.items() if key not in _FIXED_BY_WEIGHTS}
-    model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, name, **free)
-    _refuse_changes(model.config, settings, name)
-    return model.float(), tokenizer
+    model, tokenizer = _load_for_pair(name, settings)
+    config = model.config
+    fixed = (*_FIXED_BY_WEIGHTS, *["length_aware"] * config.length_aware)
+    _refuse_changes(config, {key: settings[key] for key in fixed if key in settings}, name)
+    changes = {key: value for key, value in settings.items() if key not in _LANGUAGES or not getattr(config, key)}
+    if config.backbone is not None and config.schedule == "full":  # a conversion that has not learnt to stream
+        changes = {"length_aware": True, "schedule": "multipath"} | changes
+    if "wait_k" in settings or settings.get("schedule") == "wait-k":
+        changes |= {"policy": None, "threshold": None}
+    return adapted(model, changes | {"card": config.card | origin_of(name, None)}), tokenizer
 
 
-def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> StartingPoint:
-    model, tokenizer = load_checkpoint(LafForSimultaneousTranslation, checkpoint)
-    _refuse_changes(model.config, settings, checkpoint)
+def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> Checkpoint:
+    model, tokenizer = _load_for_pair(checkpoint, settings)
+    _refuse_changes(model.config, {key: value for key, value in settings.items() if key not in _LANGUAGES}, checkpoint)
     return model, tokenizer
+
+
+def _load_for_pair(name: str | Path, settings: dict[str, Any]) -> Checkpoint:
+    return load_checkpoint(name, None, settings.get("source_lang"), settings.get("target_lang"))
 
 
 def _refuse_changes(config: LafConfig, settings: dict[str, Any], origin: str | Path) -> None:

@@ -8,9 +8,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback, TrainerState
 
+from laf_hf.hub.card import write_card
+from laf_hf.hub.shim import write_shim
 from laf_hf.nn.schedules import draw_wait_k
 from laf_hf.train.batches import Collator, TokenBatchSampler
 from laf_hf.train.validation import LOSS_NAMES, validate
+from laf_hf.train.waiting import supported_labels
 from laf_hf.translator import Translator
 
 
@@ -31,6 +34,8 @@ class LafTrainer(Trainer):
         if args.label_smoothing_factor:
             model.config.label_smoothing = args.label_smoothing_factor
         self.label_smoother = None
+        if args.push_to_hub and args.should_save:
+            write_shim(args.output_dir)  # a push in mid-run copies only the files that Trainer knows
         self.batch_tokens = batch_tokens
         self._loss_sums: dict[str, Tensor] = {}
         self._summed_steps: set[int] = set()
@@ -50,7 +55,7 @@ class LafTrainer(Trainer):
             seed=seed,
         )
         loader = DataLoader(
-            examples.select_columns(["input_ids", "labels"]),
+            examples.remove_columns("length"),
             batch_sampler=self._epoch_setter.sampler,
             collate_fn=self.data_collator,
             num_workers=args.dataloader_num_workers,
@@ -67,7 +72,10 @@ class LafTrainer(Trainer):
     ) -> Any:
         config = self.model.config
         inputs = {**inputs, "return_logits": return_outputs}
-        if model.training and config.schedule == "multipath":
+        if config.encoder == "bidirectional":
+            if config.backbone is not None and config.schedule != "full":  # a new model's attention tells nothing
+                inputs["labels"] = supported_labels(self._plain_model.model, self._plain_model.word_starts, inputs)
+        elif model.training and config.schedule == "multipath":
             # From the step alone: the same on every process, in every part of an update, and after a resume.
             generator = torch.Generator().manual_seed(self.args.seed * 1_000_003 + self.state.global_step)
             inputs["wait_k"] = draw_wait_k(config.max_source_length, generator)
@@ -94,13 +102,24 @@ class LafTrainer(Trainer):
     ) -> dict[str, float]:
         """Translate the validation pairs as streams, and log the losses, BLEU, chrF and lags."""
         pairs = self.eval_dataset if eval_dataset is None else eval_dataset
-        tokenizer: Any = self.processing_class
-        translator = Translator(self.model, tokenizer)
-        results = validate(translator, pairs, self.args.per_device_eval_batch_size, self.accelerator)
+        results = validate(self.translator(), pairs, self.args.per_device_eval_batch_size, self.accelerator)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in results.items()}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
+
+    def translator(self) -> Translator:
+        tokenizer: Any = self.processing_class
+        return Translator(self._plain_model, tokenizer)
+
+    @property
+    def _plain_model(self) -> Any:
+        return self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """Write our own card, with the Hub id in its example."""
+        if self.is_world_process_zero():
+            write_card(self.model.config, str(self.args.output_dir), self.hub_model_id)
 
 
 class _EpochSetter(TrainerCallback):

@@ -10,7 +10,7 @@ from datasets import Dataset
 from tqdm import tqdm
 
 from laf_hf.evaluation.scores import LATENCY_METRICS, score
-from laf_hf.policies._selection import select_policy
+from laf_hf.policies.selection import select_policy
 from laf_hf.train.batches import Collator
 from laf_hf.train.examples import encode_pairs
 from laf_hf.translator import Translator
@@ -41,13 +41,15 @@ def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerato
 @torch.no_grad()
 def _loss_sums(translator: Translator, pairs: dict[str, list[str]], batch_size: int) -> Counter[str]:
     model = translator.model
-    encoded = encode_pairs(translator.tokenizer, pairs, model.config.max_source_length)
+    encoded = encode_pairs(translator.tokenizer, pairs, model.config)
     sides = sorted(zip(encoded["input_ids"], encoded["labels"], strict=True), key=lambda pair: len(pair[0]))
     examples = [{"input_ids": source, "labels": target} for source, target in sides]
     collate = Collator(model.config.pad_token_id)
+    # A bidirectional encoder would need a pass for each word, so its loss is that of whole sentences.
+    wait_k = None if model.config.encoder == "causal" else model.config.max_source_length
     sums = Counter(tokens=sum(len(target) for _, target in sides))
     for start in range(0, len(examples), batch_size):
         batch = send_to_device(collate(examples[start : start + batch_size]), model.device)
-        output = model(**batch, num_items_in_batch=1, return_logits=False)
+        output = model(**batch, wait_k=wait_k, num_items_in_batch=1, return_logits=False)
         sums.update({name: output[name].item() for name in ("loss", *LOSS_NAMES) if name in output})
     return sums

@@ -1,0 +1,1 @@
+"""Pretrained translators, rebuilt as laf-hf models with the same logits."""

@@ -1,0 +1,70 @@
+"""How each family is told its language pair."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from laf_hf.text.encoding import encode
+from laf_hf.text.languages import choose_language, is_single_language
+
+# The only languages that T5's vocabulary can spell.
+_T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
+_T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
+_NLLB_CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}")
+
+
+@dataclass
+class Framing:
+    """A language pair, and the ids that stand before its source and its target."""
+
+    source_lang: str | None
+    target_lang: str | None
+    source_prefix_ids: list[int] = field(default_factory=list)
+    target_prefix_ids: list[int] = field(default_factory=list)
+
+
+def marian(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
+    """One pair, or several targets with a tag such as `>>fra<<` before the source."""
+    tags = {tag[2:-2]: tag for tag in tokenizer.supported_language_codes}
+    source = _marian_language("source_lang", source, tokenizer.source_lang)
+    if not tags:
+        return Framing(source, _marian_language("target_lang", target, tokenizer.target_lang))
+    target = choose_language("target_lang", target, tags)
+    return Framing(source, target, [tokenizer.get_vocab()[tags[target]]])
+
+
+def _marian_language(side: str, asked: str | None, stored: str | None) -> str | None:
+    # A model for a group, such as ROMANCE, gmw or mul, does not list the members, so any code passes.
+    if stored is None or not all(is_single_language(code) for code in stored.split("+")):
+        return asked
+    return None if asked is None and "+" in stored else choose_language(side, asked, stored.split("+"))
+
+
+def tagged(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
+    """M2M100, NLLB and mBART-50: each side starts with its language's token."""
+    ids = getattr(tokenizer, "lang_code_to_id", None) or {
+        token: index for token, index in tokenizer.get_added_vocab().items() if _NLLB_CODE.fullmatch(token)
+    }
+    if not ids:
+        raise ValueError(f"this {type(tokenizer).__name__} has no language codes")
+    source, target = choose_language("source_lang", source, ids), choose_language("target_lang", target, ids)
+    # So that `tokenizer(text)` and `tokenizer(text_target=...)` give what the model expects.
+    tokenizer.tgt_lang, tokenizer.src_lang = target, source
+    tokenizer.init_kwargs |= {"src_lang": source, "tgt_lang": target}
+    if tokenizer("")["input_ids"] != [ids[source], tokenizer.eos_token_id]:
+        raise ValueError(
+            "this tokenizer puts the language after the sentence, as mBART-cc25's does, and that cannot be streamed"
+        )
+    return Framing(source, target, [ids[source]], [ids[target]])
+
+
+def t5(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
+    """A task text before the source. The config lists T5's pairs; Flan-T5 takes any pair as an instruction."""
+    tasks = (getattr(config, "task_specific_params", None) or {}).items()
+    texts = {match.groups(): task.get("prefix", "") for name, task in tasks if (match := _T5_TASK.fullmatch(name))}
+    if not texts or config.is_gated_act:
+        pairs = ((one, other) for one in _T5_NAMES for other in _T5_NAMES if one != other)
+        texts = {(one, other): f"translate {_T5_NAMES[one]} to {_T5_NAMES[other]}:" for one, other in pairs} | texts
+    source = choose_language("source_lang", source, {one for one, _ in texts})
+    target = choose_language("target_lang", target, {other for one, other in texts if one == source})
+    return Framing(source, target, encode(tokenizer, [texts[source, target]])[0])

@@ -1,0 +1,56 @@
+"""The source of one sentence, read a unit at a time."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from laf_hf.decoding.rules import Rules
+
+
+class Reader:
+    """Calls `pull` only on READ. That gives the next chunk of ids, or None if there is none yet."""
+
+    def __init__(self, rules: Rules, pull: Callable[[], Sequence[int] | None]) -> None:
+        self.ids: list[int] = []  # read so far
+        self.unit_of_token: list[int] = []  # counted from 1
+        self.units = 0
+        self.chunks = 0
+        self._rules, self._pull = rules, pull
+        self._unread: deque[int] = deque()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.ids) and self.ids[-1] == self._rules.config.eos_token_id
+
+    @property
+    def ends_in_stop(self) -> bool:
+        return self._rules.source.stops[self.ids[-1]]
+
+    def read_unit(self) -> bool:
+        """Returns False if the unit has not arrived yet."""
+        config = self._rules.config
+        while True:
+            while not self._unread:
+                chunk = self._pull()
+                if chunk is None:
+                    return False
+                self.chunks += 1
+                self._unread.extend(chunk)
+            self._take()
+            if self.finished or config.unit == "token" or self._at_word_end():
+                break
+        # The end of the sentence is no word: it is read with the last word if it came with it.
+        if config.unit == "word" and self._unread and self._unread[0] == config.eos_token_id:
+            self._take()
+        self.units += 1
+        return True
+
+    def _take(self) -> None:
+        self.ids.append(self._unread.popleft())
+        self.unit_of_token.append(self.units + 1)
+
+    def _at_word_end(self) -> bool:
+        marks = self._rules.source
+        if not marks.at_start:
+            return marks.boundaries[self.ids[-1]]
+        # To see the next word's start we would have to wait for it, so a chunk is taken to hold whole words.
+        return not self._unread or marks.boundaries[self._unread[0]]

@@ -1,0 +1,128 @@
+"""The model card, written from the config.
+
+`config.card` may hold `base_model`, `license`, `data` (file and data set names), `steps`, `tags`, and `curve`:
+rows of scores, with `curve_data` naming the pairs that they were measured on.
+"""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from transformers.utils import cached_file
+from yaml import YAMLError
+
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.policies.selection import select_policy, setting_name
+from laf_hf.text.languages import short_code
+
+CARD_NAME = "README.md"
+_SCORES = ("BLEU", "chrF", "AL", "LAAL", "DAL")
+_EXAMPLES = {"de": "Ein Hund läuft über die Wiese.", "en": "A dog is running across the meadow."}
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#~$!]")
+_SEAL = "<!-- laf-hf rewrites this card when it saves the model, unless the card was edited. {} -->\n"
+
+
+def origin_of(name: str | Path, revision: str | None) -> dict[str, Any]:
+    """The base model and the licence that its own card states. A folder goes by its last name, never by its path."""
+    origin = {"base_model": Path(name).resolve().name if Path(name).is_dir() else str(name)}
+    try:
+        licence = ModelCard.load(Path(str(cached_file(name, CARD_NAME, revision=revision)))).data.get("license")
+    except (OSError, ValueError, YAMLError):
+        return origin
+    return origin | ({"license": licence} if licence else {})
+
+
+def write_card(config: LafConfig, folder: str | Path, name: str | None = None) -> None:
+    """Write the card of the model that loads as `name`, by default `folder`. A card that someone edited stays."""
+    path = Path(folder, CARD_NAME)
+    if not path.exists() or is_unedited(path):
+        text = _card(config, name or str(folder))
+        path.write_bytes((text + _seal(text.encode())).encode())
+
+
+def is_unedited(path: Path) -> bool:
+    content = path.read_bytes()
+    body = content[: -len(_seal(b""))]
+    return content == body + _seal(body).encode()
+
+
+def _seal(body: bytes) -> str:
+    return _SEAL.format(hashlib.sha256(body).hexdigest()[:16])
+
+
+def _card(config: LafConfig, name: str) -> str:
+    card, title = config.card, Path(name).resolve().name
+    example = _EXAMPLES.get(short_code(config.source_lang or "und"), "Put a source sentence here.")
+    facts = {
+        "Languages": f"{config.source_lang or 'not stated'} to {config.target_lang or 'not stated'}",
+        "Base model": card.get("base_model", "none"),
+        "Licence": card.get("license", "not stated"),
+        "Training data": ", ".join(card.get("data", [])) or ("as the base model" if config.backbone else "not stated"),
+        "Training": f"{card['steps']} steps, {config.schedule} schedule" if "steps" in card else "none recorded",
+        "Encoder": config.encoder,
+        "Length-aware": "yes" if config.length_aware else "no",
+        "Default policy": f"{setting_name(select_policy(config))}, counted in {config.unit}s",
+    }
+    parts = [
+        f"---\n{_metadata(config, title).to_yaml()}\n---",
+        f"# {_plain(title)}",
+        "A simultaneous translation model for the laf-hf package. It writes while the source is still arriving, "
+        "and never takes a word back.",
+        "\n".join(f"- **{label}:** {_plain(value)}" for label, value in facts.items()),
+        "## Usage",
+        "```python\nfrom laf_hf import Translator\n\n"
+        f"stream = Translator.from_pretrained({name!r}).stream()\n"
+        f"for word in {example!r}.split():\n"
+        "    print(word, [item.text for item in stream.push(word)])\n"
+        "print([item.text for item in stream.flush()])\n```",
+        "## Quality against lag",
+        *_curve(card),
+    ]
+    return "\n\n".join(parts) + "\n\n"
+
+
+def _metadata(config: LafConfig, title: str) -> ModelCardData:
+    card = config.card
+    codes = [short_code(code).partition("-")[0] for code in (config.source_lang, config.target_lang) if code]
+    results = [
+        EvalResult(
+            task_type="translation",
+            dataset_type="validation",
+            dataset_name=card["curve_data"],
+            metric_type=score.lower(),
+            metric_name=f"{score} ({row['setting']})",
+            metric_value=row[score],
+        )
+        for row in card.get("curve", [])
+        for score in ("BLEU", "chrF", "LAAL")
+        if score in row
+    ]
+    # The Hub refuses a card whose languages are no ISO 639 codes, or whose base model is no Hub id.
+    return ModelCardData(
+        language=[code for code in codes if re.fullmatch("[a-z]{2,3}", code)] or None,
+        base_model=card["base_model"] if "/" in card.get("base_model", "") else None,
+        license=card.get("license"),
+        library_name="transformers",
+        pipeline_tag="translation",
+        tags=["simultaneous-translation", "laf-hf", *card.get("tags", [])],
+        model_name=title,
+        eval_results=results or None,
+    )
+
+
+def _curve(card: dict[str, Any]) -> list[str]:
+    if not card.get("curve"):
+        return ["Not measured. `laf evaluate` measures it on your own data."]
+    rows = [("Setting", *_SCORES), ("---", *["---:"] * len(_SCORES))]
+    rows += [(_plain(row["setting"]), *(str(row.get(score, "-")) for score in _SCORES)) for row in card["curve"]]
+    return [
+        f"Greedy decoding on {_plain(card['curve_data'])}. Scores are sacreBLEU's; lags are in source words.",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+    ]
+
+
+def _plain(value: Any) -> str:
+    """Text that Markdown shows as it is."""
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split())).replace("\\<", "&lt;")

@@ -1,0 +1,72 @@
+"""`pipeline("simultaneous-translation")`."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from transformers import AutoModelForSeq2SeqLM, Pipeline
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from laf_hf.loading import adopt
+from laf_hf.translator import Translation, Translator
+
+_OPTIONS = ("policy", "wait_k", "threshold", "num_beams")
+
+
+class SimultaneousTranslationPipeline(Pipeline):
+    """Gives `translation_text`, `delays` and `finish_reason` for each sentence, as `Translator.translate` does."""
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        **options: Any,
+    ) -> None:
+        if tokenizer is None:
+            raise ValueError("a pipeline made from a model object needs tokenizer= as well")
+        model = adopt(model, tokenizer, source_lang, target_lang)
+        super().__init__(model, tokenizer, **options)
+        self.translator = Translator(model, tokenizer)
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise ValueError(f"the pipeline takes {', '.join(_OPTIONS)}, and not {', '.join(unknown)}")
+        return {}, options, {}
+
+    def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
+        return {"sentences": [input_]}
+
+    def _forward(self, input_tensors: Any, **options: Any) -> Any:
+        return self.translator.translate(input_tensors["sentences"], **options)
+
+    def postprocess(self, model_outputs: Any, **_: Any) -> dict[str, Any]:
+        return _record(model_outputs[0])
+
+    def get_iterator(self, inputs: Iterable[str], num_workers: int, batch_size: int, *options: Any) -> Iterator[dict]:  # type: ignore[override]
+        """Batch the text itself: the stock collator pads tensors, and a stream has none to pad."""
+        sentences = iter(inputs)
+        while batch := list(islice(sentences, batch_size)):
+            yield from map(_record, self._forward({"sentences": batch}, **options[1]))
+
+    def save_pretrained(self, save_directory: Any, **options: Any) -> None:
+        """Save as `Translator` does. The stock method would make the model ask for `trust_remote_code`."""
+        self.translator.save_pretrained(save_directory, **options)
+
+    def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
+        return self.translator.push_to_hub(*arguments, **options)
+
+
+def _record(translation: Translation) -> dict[str, Any]:
+    return {
+        "translation_text": translation.text,
+        "delays": translation.delays,
+        "finish_reason": translation.finish_reason,
+    }
+
+
+def register_pipeline() -> None:
+    PIPELINE_REGISTRY.register_pipeline(
+        "simultaneous-translation", SimultaneousTranslationPipeline, pt_model=AutoModelForSeq2SeqLM, type="text"
+    )

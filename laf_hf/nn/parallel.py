@@ -1,0 +1,66 @@
+"""All target positions at once, each under its own g(i)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from laf_hf.nn.length import full_lengths, mean_state
+from laf_hf.nn.transformer import Transformer
+
+
+class Pass(NamedTuple):
+    """The result of `parallel_pass`.
+
+    Args:
+        states: [B, I, D], the decoder's output.
+        predicted_lengths: [B, I].
+        length_logits: [N, max_source_length], eq. 7 for each source prefix. None without LAF.
+        prefix_of_step: [B, I], the row of `length_logits` that each step sees.
+    """
+
+    states: Tensor
+    predicted_lengths: Tensor
+    length_logits: Tensor | None
+    prefix_of_step: Tensor
+
+
+def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: Tensor, lengths: Tensor | None) -> Pass:
+    """Run source ids [B, J] and decoder inputs [B, I] under delays [B, I], with the predicted lengths or `lengths`.
+
+    A causal encoder needs one pass for a sentence. A bidirectional one needs one for each distinct delay, since a
+    state that has seen the whole source would leak it.
+    """
+    config, width = network.config, source.shape[1]
+    prefix_of_step = torch.arange(len(source), device=source.device)[:, None] * width + delays - 1
+    finished = source.gather(1, delays - 1) == config.eos_token_id
+    if config.encoder == "causal":
+        task = source.new_tensor(config.source_prefix_ids).expand(len(source), -1)
+        states = network.encode(torch.cat((task, source), dim=1))
+        counts = torch.arange(1, states.shape[1] + 1, device=source.device)
+        means = (states.float().cumsum(1) / counts[:, None])[:, task.shape[1] :].flatten(0, 1).to(states.dtype)
+    else:
+        distinct, prefix_of_step = prefix_of_step.unique(return_inverse=True)
+        rows, sizes = distinct // width, distinct % width + 1
+        prefixes = [ids[:size] for ids, size in zip(source[rows].tolist(), sizes.tolist(), strict=True)]
+        states, real = network.encode_prefixes(prefixes)
+        means = mean_state(states, real)
+
+    if network.length_head is None:
+        length_logits, predicted, lengths = None, delays, delays
+    else:
+        length_logits = network.length_head(means.detach() if config.detach_length_head else means)
+        predicted = full_lengths(length_logits.argmax(-1)[prefix_of_step] + 1, delays, finished)
+        lengths = predicted if lengths is None else full_lengths(lengths, delays, finished)
+
+    if config.encoder == "causal":
+        decoded = network.decode(target, states, delays + task.shape[1], lengths + task.shape[1])
+    else:
+        # The whole target is replayed under each prefix, and under the length that goes with that prefix.
+        unread = torch.zeros_like(sizes).scatter_reduce(
+            0, prefix_of_step.flatten(), (lengths - delays).flatten(), "amax"
+        )
+        keys = real.sum(1, keepdim=True)
+        decoded = network.decode(target[rows], states, keys, keys + unread[:, None])
+        decoded = decoded[prefix_of_step, torch.arange(target.shape[1], device=target.device)]
+    return Pass(decoded, predicted, length_logits, prefix_of_step)

@@ -1,0 +1,31 @@
+"""Text to ids, with our tokenizers and with pretrained ones."""
+
+from typing import Any
+
+
+def encode(tokenizer: Any, texts: list[str], target: bool = False) -> list[list[int]]:
+    """The ids of each text, without eos or a language tag. Text that spells a special token stays text."""
+    if not texts:
+        return []
+    # Only Marian splits its two sides differently. The others would need a target language for no gain.
+    side = "text_target" if target and hasattr(tokenizer, "spm_target") else "text"
+
+    def ids_of(batch: list[str]) -> list[list[int]]:
+        return tokenizer(**{side: batch}, add_special_tokens=False, split_special_tokens=True, verbose=False)[
+            "input_ids"
+        ]
+
+    encoded = ids_of([" ".join(text.split()) for text in texts])
+    special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    special.update(tokenizer.convert_tokens_to_ids(getattr(tokenizer, "supported_language_codes", [])))
+    for index, ids in enumerate(encoded):
+        if not special.isdisjoint(ids):
+            # SentencePiece vocabularies list the special tokens as pieces too, so spell those out.
+            encoded[index] = [
+                part for token in ids for part in (_spelt(tokenizer, token) if token in special else [token])
+            ]
+    return encoded
+
+
+def _spelt(tokenizer: Any, token: int) -> list[int]:
+    return tokenizer.convert_tokens_to_ids(list(tokenizer.convert_ids_to_tokens(token)))

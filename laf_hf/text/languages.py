@@ -1,0 +1,33 @@
+"""Language codes in any ordinary spelling: `de`, `deu_Latn`, `de_DE`."""
+
+from collections.abc import Collection
+
+from langcodes import Language
+
+
+def short_code(code: str) -> str:
+    """`de` for each spelling of German. A script stays if it is not the usual one, and an unknown name stays whole."""
+    try:
+        language = Language.get(code.lower())
+    except ValueError:
+        return code.lower()
+    name = language.prefer_macrolanguage().language or code
+    return name if language.script in (None, Language.get(name).maximize().script) else f"{name}-{language.script}"
+
+
+def is_single_language(code: str) -> bool:
+    """Whether `code` has a two-letter form. Codes of language groups have none."""
+    return len(short_code(code).partition("-")[0]) == 2
+
+
+def choose_language(side: str, asked: str | None, choices: Collection[str]) -> str:
+    """The one of `choices` that `asked` means. It may be left out if there is only one."""
+    if asked is None:
+        found = list(choices)
+    else:
+        found = [code for code in choices if code.lower() == asked.lower()]
+        found = found or [code for code in choices if short_code(code) == short_code(asked)]
+    if len(found) == 1:
+        return found[0]
+    problem = "is missing" if asked is None else f"{asked!r} is {'ambiguous' if found else 'unknown to this model'}"
+    raise ValueError(f"{side} {problem}; choose from {', '.join(sorted(found or choices))}")

@@ -1,0 +1,42 @@
+"""Changing a trained model for a fine-tune: new settings, new parts, and LoRA."""
+
+import logging
+from typing import Any
+
+import torch
+
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.modeling_laf import LafForSimultaneousTranslation
+
+logger = logging.getLogger(__name__)
+
+_LORA_TARGETS = r"model\.(en|de)coder\.\d+\.(\w+_attention\.(query|key_value|output)|ffn_(in|linear|out))"
+
+
+def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> LafForSimultaneousTranslation:
+    """A model with `settings` and the same weights. LAF is added behind a shut gate, so the output stays the same."""
+    old = model.config
+    if settings.get("length_aware") and not old.length_aware:
+        settings = {"gated_future": True, "train_on_predicted_length": True} | settings
+    new = LafForSimultaneousTranslation(LafConfig.from_dict(old.to_dict() | settings))
+    added = new.load_state_dict(model.state_dict(), strict=False).missing_keys
+    if added:
+        logger.info("New tensors: %s", ", ".join(added))
+        network: Any = new.model
+        last_norm = network.encoder[-1].ffn_norm if old.architecture.post_norm else network.encoder_norm
+        with torch.no_grad():
+            # A sinusoid's mean square is 1/2, so this gives the future positions the size of the encoder's states.
+            network.future_gate.scale.copy_(last_norm.weight * 2**0.5)
+    return new
+
+
+def with_lora(model: LafForSimultaneousTranslation, rank: int) -> Any:
+    """Freeze all but low-rank updates of the layers' matrices, and the parts of LAF."""
+    try:
+        from peft import LoraConfig, get_peft_model
+    except ImportError as error:
+        raise ImportError("--lora-rank needs peft, which the `lora` extra installs") from error
+    whole = [name for name in ("length_head", "future_gate") if getattr(model.model, name) is not None]
+    return get_peft_model(
+        model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=_LORA_TARGETS, modules_to_save=whole)
+    )
