@@ -37,10 +37,10 @@ def load_checkpoint(
         return adopt(model, tokenizer, source_lang, target_lang), tokenizer
     tokenizer = load_tokenizer(name, revision)
     config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-    frame(config, tokenizer, source_lang, target_lang)  # a wrong code is refused before the weights are fetched
+    pair = frame(config, tokenizer, source_lang, target_lang)  # a wrong code is refused before the weights are fetched
     # Many released translators have only a pickle. `weights_only` lets it hold tensors and nothing else.
     options = {"weights_only": True, "trust_remote_code": False, "dtype": torch.float32}
-    model = adopt(_load_whole(AutoModelForSeq2SeqLM, name, revision, **options), tokenizer, source_lang, target_lang)
+    model = convert(_load_whole(AutoModelForSeq2SeqLM, name, revision, **options), tokenizer, pair)
     model.config.card = origin_of(name, revision)
     return model, tokenizer
 

@@ -65,10 +65,10 @@ class IncrementalTransformer:
             targets: The decoder inputs that each row has been fed. A bidirectional encoder has them replayed.
         """
         rows = self._tensor(row_numbers)
-        means = self.state_sums[rows]
         if self.causal:
             means = self._extend(rows, sources)
         else:
+            means = self.state_sums.new_empty(len(rows), self.network.width)
             for group in _groups(sources):
                 states, real = self.network.encode_prefixes([sources[index] for index in group])
                 self._store(rows[group], states, real, torch.arange(real.shape[1], device=self.device).expand_as(real))

@@ -105,8 +105,8 @@ SIZE_DEFAULTS: dict[str, dict[str, Any]] = {
 _FINE_TUNING: dict[str, Any] = {
     "learning_rate": 3e-4,
     "max_steps": 1000,
-    "label_smoothing_factor": 0.0,
-}  # 0 keeps the model's own
+    "label_smoothing_factor": 0.0,  # 0 keeps the model's own
+}
 _LORA: dict[str, Any] = {"learning_rate": 5e-4, "average_last": 1}
 _GROUPS: Any = (DataArguments, ModelArguments, RunArguments, TrainingArguments)
 
