@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The release that the project is tested on. `make TORCH=torch` takes any that setup.cfg allows.
 TORCH ?= torch==2.13.0
+# The tests check against these. SimulEval pins a tqdm that datasets refuses, so the dev extra lists what it imports.
+SCORERS := simuleval==1.1.4 omnisteval==0.1.10
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -19,8 +21,9 @@ test-oldest: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg pyproject.toml
+$(INSTALLED): setup.cfg pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install '$(TORCH)'
 	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install --no-deps $(SCORERS)
 	touch $@

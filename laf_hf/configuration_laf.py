@@ -1,6 +1,7 @@
 """The model's settings and their validation."""
 
 # No `from __future__ import annotations` here: it silently turns off the type checks of @strict.
+import math
 import warnings
 from dataclasses import field
 from typing import Any, ClassVar
@@ -10,8 +11,9 @@ from transformers import PreTrainedConfig
 
 from laf_hf.backbone import Backbone
 
-FORMAT_VERSION = 1
-SCHEDULES = ("wait-k", "multipath", "full")
+FORMAT_VERSION = 2  # adds monotonic attention. A model without it is still saved as format 1
+MONOTONIC_SCHEDULES = ("mma-il", "mma-h")
+SCHEDULES = ("wait-k", "multipath", "full", *MONOTONIC_SCHEDULES)
 UNITS = ("word", "token")
 ENCODERS = ("causal", "bidirectional")
 SIZES: dict[str, dict[str, Any]] = {
@@ -46,7 +48,10 @@ class LafConfig(PreTrainedConfig):
         gated_future: Pass the future positions through a learned gate. Set when LAF is added to a trained model.
         encoder: `causal` encodes each token once. `bidirectional` encodes the prefix anew on each READ.
         policy, threshold: The default policy's name and dial. By default `schedule` decides.
-        schedule: What each target token sees in training: `wait-k`, `multipath` or `full`.
+        schedule: What each target token sees in training: `wait-k`, `multipath`, `full`, or what monotonic heads
+            choose, with infinite lookback (`mma-il`) or hard (`mma-h`).
+        latency_weight, variance_weight: The weights of MMA's two losses, at the scale of the published ones.
+        stop_noise, stop_bias: The deviation of the training noise on a head's stop energy, and its first bias.
         wait_k: The k of the `wait-k` schedule, and the default k in decoding.
         unit: What k counts: `word` or `token`.
         max_source_length: Most source tokens in a sentence, its end included. Also N_max of eq. 7.
@@ -62,11 +67,13 @@ class LafConfig(PreTrainedConfig):
     keys_to_ignore_at_inference: ClassVar[list[str]] = [
         "translation_loss",
         "length_loss",
+        "latency_loss",
+        "variance_loss",
         "delays",
         "predicted_lengths",
     ]
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     vocab_size: int = 32000
     d_model: int = 512
     ffn_dim: int = 2048
@@ -81,6 +88,11 @@ class LafConfig(PreTrainedConfig):
     length_loss_weight: float | int = 1.0
     train_on_predicted_length: bool = False
     gated_future: bool = False
+
+    latency_weight: float | int = 0.1
+    variance_weight: float | int = 0.0
+    stop_noise: float | int = 2.0
+    stop_bias: float | int = -2.0
 
     encoder: str = "causal"
     backbone: dict[str, Any] | None = None
@@ -134,6 +146,15 @@ class LafConfig(PreTrainedConfig):
         return Backbone(**self.backbone or {})
 
     @property
+    def monotonic(self) -> bool:
+        return self.schedule in MONOTONIC_SCHEDULES
+
+    @property
+    def attends_to_future(self) -> bool:
+        """A hard head has no soft attention for the future positions to enter."""
+        return self.length_aware and self.schedule != "mma-h"
+
+    @property
     def target_vocab_size(self) -> int:
         return self.architecture.target_vocab_size or self.vocab_size
 
@@ -152,14 +173,20 @@ class LafConfig(PreTrainedConfig):
         for name, choices in (("schedule", SCHEDULES), ("unit", UNITS), ("encoder", ENCODERS)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        if self.monotonic and self.encoder != "causal":
+            raise ValueError(f"{self.schedule} needs the causal encoder: a head cannot stay at a state that changes")
 
     def validate_ranges(self) -> None:
         sizes = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
         least = dict.fromkeys((*sizes, "wait_k", "max_length_margin", "format_version"), 1)
         least |= {"max_source_length": 2, "max_length_ratio": 0, "length_loss_weight": 0}
+        least |= {"latency_weight": 0, "variance_weight": 0, "stop_noise": 0}
         for name, bound in least.items():
             if not getattr(self, name) >= bound:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
+        for name in ("length_loss_weight", "latency_weight", "variance_weight", "stop_noise", "stop_bias"):
+            if not math.isfinite(getattr(self, name)):
+                raise ValueError(f"{name} must be finite, not {getattr(self, name)}")
         below = dict.fromkeys(("pad_token_id", "decoder_start_token_id", "eos_token_id"), self.vocab_size)
         for name, bound in (below | {"dropout": 1, "label_smoothing": 1}).items():
             if not 0 <= getattr(self, name) < bound:

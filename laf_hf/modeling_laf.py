@@ -11,7 +11,7 @@ from torch.nn import functional
 from transformers import GenerationConfig, GenerationMixin, PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
-from laf_hf.configuration_laf import LafConfig
+from laf_hf.configuration_laf import FORMAT_VERSION, LafConfig
 from laf_hf.decoding import generation
 from laf_hf.decoding.options import merge_options
 from laf_hf.decoding.rules import Rules
@@ -20,11 +20,13 @@ from laf_hf.hub.shim import AUTO_MAP, write_shim
 from laf_hf.hub.upload import Uploads
 from laf_hf.nn import schedules
 from laf_hf.nn.length import FutureGate
-from laf_hf.nn.losses import translation_loss
+from laf_hf.nn.monotonic import StopBias
+from laf_hf.nn.objective import guide_loss, loss_terms
 from laf_hf.nn.parallel import Pass, parallel_pass
+from laf_hf.nn.parallel_monotonic import MonotonicPass
 from laf_hf.nn.transformer import Transformer
 from laf_hf.policies.base import Policy
-from laf_hf.policies.selection import select_policy
+from laf_hf.policies.selection import select_policy, stop_threshold
 from laf_hf.policies.wait_k import WaitK
 from laf_hf.text.marks import Marks, end_marks, start_marks
 
@@ -37,11 +39,12 @@ class LafOutput(ModelOutput):
     """What `forward` returns.
 
     Args:
-        loss: Eq. 13 per target token.
+        loss: Eq. 13 and MMA's two losses, per target token.
         logits: [B, I, V].
         translation_loss, length_loss: Eq. 12 and eq. 11 per target token, detached and unweighted.
         delays: [B, I], g(i) in source tokens.
         predicted_lengths: [B, I], L_i as the length head gives it, whichever length the pass used.
+        latency_loss, variance_loss: MMA's sums over sentences, per target token, detached and unweighted.
     """
 
     loss: Tensor | None = None
@@ -50,6 +53,8 @@ class LafOutput(ModelOutput):
     length_loss: Tensor | None = None
     delays: Tensor | None = None
     predicted_lengths: Tensor | None = None
+    latency_loss: Tensor | None = None
+    variance_loss: Tensor | None = None
 
 
 class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
@@ -70,6 +75,8 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
 
     def __init__(self, config: LafConfig) -> None:
         config.validate()  # overrides given to from_pretrained have not been checked yet
+        if config.monotonic:
+            config.format_version = FORMAT_VERSION
         super().__init__(config)
         self.model = Transformer(config)
         # Until `mark_words` is called, each token is a word.
@@ -102,6 +109,8 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         elif isinstance(module, FutureGate):
             initialization.ones_(module.scale)
             initialization.zeros_(module.gates)
+        elif isinstance(module, StopBias):
+            initialization.constant_(module.bias, self.config.stop_bias)
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.model.embed_tokens
@@ -137,6 +146,8 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         wait_k: int | None = None,
         delays: Tensor | None = None,
         lengths: Tensor | None = None,
+        threshold: float | None = None,
+        latency_scale: float = 1.0,
         num_items_in_batch: Tensor | int | None = None,
         return_logits: bool = True,
         return_dict: bool | None = None,
@@ -150,6 +161,10 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
             wait_k: Use this k in place of the config's schedule.
             delays: [B, I], g(i) in source tokens, in place of any schedule.
             lengths: [B, I], L_i. By default the true length in training mode (eq. 12), else the predicted one.
+            threshold: Where MMA's heads stop, as in decoding. In training mode, and given none of `wait_k`, `delays`
+                and `lengths` either, the pass is the expectation over all stops.
+            latency_scale: For MMA's warm-up, the share of its two losses that counts. The rest goes to a loss that
+                guides the heads along a steady lag.
             num_items_in_batch: What to divide the summed losses by. By default this batch's target tokens.
             return_logits: False saves the time and memory of the logits when only the loss is needed.
         """
@@ -162,17 +177,28 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         input_ids, source_mask = self._right_padded(input_ids, attention_mask)
         if decoder_input_ids is None:
             decoder_input_ids = self._shifted(labels)
-        source_lengths = source_mask.sum(1, keepdim=True)
-        if delays is None:
-            delays = self._scheduled_delays(input_ids, source_mask, decoder_input_ids, wait_k)
-        delays = delays.clamp(min=1).minimum(source_lengths)
+        sizes = source_mask.sum(1, keepdim=True)
+        source_ends, written_ends = self._unit_ends(input_ids, source_mask, decoder_input_ids)
+        if delays is None and (wait_k is not None or not config.monotonic):
+            delays = schedules.wait_k_delays(source_ends, source_mask, written_ends, self._scheduled_k(wait_k))
+        if delays is not None:
+            delays = delays.clamp(min=1).minimum(sizes)
+        in_expectation = self.training and delays is None and lengths is None and threshold is None
         if lengths is None and self.training and not config.train_on_predicted_length:
-            lengths = source_lengths
+            lengths = sizes
 
-        result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths)
-        losses = {} if labels is None else self._losses(result, labels, source_lengths, num_items_in_batch)
+        if config.monotonic:
+            heads = MonotonicPass(self.model, input_ids, sizes, source_ends, decoder_input_ids)
+            stop_at = stop_threshold(config, select_policy(config, "mma", threshold=threshold))
+            result = heads.expected() if in_expectation else heads.decided(stop_at, delays, lengths)
+        elif threshold is not None:
+            raise ValueError("threshold applies only to a model with monotonic attention")
+        else:
+            assert delays is not None
+            result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths)
+        losses = {} if labels is None else self._losses(result, labels, sizes, num_items_in_batch, latency_scale)
         logits = self.model.logits(result.states) if return_logits else None
-        output = LafOutput(logits=logits, delays=delays, predicted_lengths=result.predicted_lengths, **losses)
+        output = LafOutput(logits=logits, delays=result.delays, predicted_lengths=result.predicted_lengths, **losses)
         return output.to_tuple() if return_dict is False else output
 
     def generate(  # type: ignore[override]
@@ -264,16 +290,17 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         ids = labels.masked_fill(padding, self.config.pad_token_id)
         return functional.pad(ids[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
 
-    def _scheduled_delays(self, source: Tensor, source_mask: Tensor, written: Tensor, wait_k: int | None) -> Tensor:
+    def _scheduled_k(self, wait_k: int | None) -> int:
         config = self.config
         if wait_k is not None:
-            k = WaitK(wait_k).k
-        elif config.schedule == "full":
-            k = config.max_source_length
-        elif config.schedule == "multipath" and self.training:
-            k = schedules.draw_wait_k(config.max_source_length)
-        else:
-            k = config.wait_k
+            return WaitK(wait_k).k
+        if config.schedule == "multipath" and self.training:
+            return schedules.draw_wait_k(config.max_source_length)
+        return config.max_source_length if config.schedule == "full" else config.wait_k
+
+    def _unit_ends(self, source: Tensor, source_mask: Tensor, written: Tensor) -> tuple[Tensor, Tensor]:
+        """The marks that `wait_k_delays` takes."""
+        config = self.config
         eos, tag = config.eos_token_id, len(config.target_prefix_ids)
         if config.unit == "token":
             source_ends, written_ends = source_mask, torch.ones_like(written, dtype=torch.bool)
@@ -283,22 +310,23 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
             starts = self.source_word_starts[source] & (source != eos)
             source_ends, written_ends = schedules.word_ends_from_starts(starts, self.word_starts[written], 1 + tag)
         written_ends[:, : 1 + tag] = False  # the start token and the language tag
-        return schedules.wait_k_delays(source_ends, source_mask, written_ends, k)
+        return source_ends, written_ends
 
     def _losses(
-        self, result: Pass, labels: Tensor, source_lengths: Tensor, count: Tensor | int | None
-    ) -> dict[str, Tensor]:
-        config, network = self.config, self.model
+        self, result: Pass, labels: Tensor, sizes: Tensor, count: Tensor | int | None, latency_scale: float
+    ) -> dict[str, Any]:
+        config = self.config
         real = (labels != IGNORED_LABEL) & (labels != config.pad_token_id)
         if count is None:
             count = real.sum().clamp(min=1)
-        states, weight = result.states[real] * network.output_scale, network.output_weight
-        translation = (
-            translation_loss(states, weight, labels[real], config.label_smoothing, network.output_bias) / count
-        )
-        losses = {"loss": translation, "translation_loss": translation.detach()}
-        if result.length_logits is not None:
-            log_probs = result.length_logits.log_softmax(-1, dtype=torch.float32)
-            length = -(log_probs[result.prefix_of_step, source_lengths - 1] * real).sum() / count
-            losses |= {"loss": translation + config.length_loss_weight * length, "length_loss": length.detach()}
-        return losses
+        terms = {name: term / count for name, term in loss_terms(self.model, result, labels, real, sizes).items()}
+        weights = {
+            "translation_loss": 1,
+            "length_loss": config.length_loss_weight,
+            "latency_loss": config.latency_weight * latency_scale,
+            "variance_loss": config.variance_weight * latency_scale,
+        }
+        loss = sum(weights[name] * term for name, term in terms.items())
+        if result.stop_energies is not None and latency_scale < 1:
+            loss += (1 - latency_scale) * guide_loss(result.stop_energies, real, sizes) / count
+        return {"loss": loss} | {name: term.detach() for name, term in terms.items()}

@@ -95,8 +95,8 @@ class Translator(Uploads):
         """Translate each sentence as if its words arrived one at a time. A lone string counts as one sentence.
 
         Args:
-            policy: `"wait-k"`, `"stability"`, `"confidence"`, `"local-agreement"`, `"align-att"`, `"full"`, or a
-                `Policy` object. By default the config decides.
+            policy: `"wait-k"`, `"stability"`, `"confidence"`, `"local-agreement"`, `"align-att"`, `"mma"`, `"full"`,
+                or a `Policy` object. By default the config decides.
             wait_k: The lag of wait-k, in the model's unit. Given alone, it selects wait-k.
             threshold: The dial of an adaptive policy. The fixed policies refuse it.
             num_beams: The width of a beam search for what remains once the source has ended.
@@ -126,10 +126,15 @@ class Translator(Uploads):
         )
 
     def _translations(self, sentences: Iterable[str], policy: Policy, num_beams: int = 1) -> Iterator[Translation]:
+        return (translation for translation, _ in self._decoded(sentences, policy, num_beams))
+
+    def _decoded(
+        self, sentences: Iterable[str], policy: Policy, num_beams: int, first_line: int = 1
+    ) -> Iterator[tuple[Translation, Utterance]]:
         """Translate lazily and in order. The lines before a refused one are still yielded."""
         check_beams(num_beams)
         rules = self.model._rules()
-        numbered = enumerate(sentences, start=1)
+        numbered = enumerate(sentences, start=first_line)
         while group := list(islice(numbered, _LINES_IN_FLIGHT)):
             engine = Engine(self.model.model, rules, min(_ROWS, len(group)), num_beams)
             utterances, refusal = [], None
@@ -146,6 +151,7 @@ class Translator(Uploads):
                     pass
                 committed = list(utterance.collect())
                 text = " ".join(word for word, _, _ in committed)
-                yield Translation(sentence, text, [delay for _, delay, _ in committed], utterance.finish_reason)
+                delays = [delay for _, delay, _ in committed]
+                yield Translation(sentence, text, delays, utterance.finish_reason), utterance
             if refusal:
                 raise refusal

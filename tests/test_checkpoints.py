@@ -33,8 +33,9 @@ remote.save_pretrained(f"{{out}}/again")
 """
 
 
-def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path):  # F21
-    translator = toy.translator(wait_k=2)
+@pytest.mark.parametrize(("settings", "version"), [({"wait_k": 2}, 1), ({"schedule": "mma-il"}, 2)])
+def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path, settings, version):  # F8, F21
+    translator = toy.translator(**settings)
     model, batch = translator.model, toy.batch([SOURCE], [TARGET])
     translator.save_pretrained(tmp_path / "saved")
     toy.python(RELOAD, tmp_path / "saved", tmp_path)
@@ -43,7 +44,7 @@ def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path):  # F21
         torch.testing.assert_close(load_file(tmp_path / f"{route}.safetensors"), expected, atol=0, rtol=0)
     assert [path.name for path in (tmp_path / "again").glob("*.py")] == ["modeling_laf.py"]
     first, second = (json.loads((tmp_path / name / "config.json").read_text()) for name in ("saved", "again"))
-    assert first == second and first["format_version"] == 1
+    assert first == second and first["format_version"] == version
 
 
 def test_a_moved_trainer_checkpoint_says_what_to_install_and_then_works(laf, corpus, tmp_path):  # F24
@@ -68,9 +69,11 @@ print(tokenizer.decode(model.generate(**tokenizer("eins zwei", return_tensors="p
     assert "needs the laf-hf package" in advice and text == "one two"
 
 
-def test_format_1_keeps_its_output(learned):
-    """The checkpoint and its expected output are never regenerated."""
-    expected = json.loads((toy.FORMAT_1.parent / "format-1.expected.json").read_text(encoding="utf-8"))
+@pytest.mark.parametrize("folder", [toy.FORMAT_1, toy.FORMAT_2], ids=lambda folder: folder.name)
+def test_each_format_keeps_its_output(folder):
+    """The checkpoints and their expected output are never regenerated."""
+    learned = Translator.from_pretrained(folder)
+    expected = json.loads(folder.with_suffix(".expected.json").read_text(encoding="utf-8"))
     for case in expected["translations"]:
         [result] = learned.translate([case["source"]], **case["options"])
         assert (result.text, result.delays) == (case["text"], case["delays"])
@@ -105,7 +108,7 @@ def drop_tensor(folder):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: edit_config(folder, format_version=2, new_setting=1), "upgrade laf-hf"),
+        (lambda folder: edit_config(folder, format_version=99, new_setting=1), "upgrade laf-hf"),
         (lambda folder: edit_config(folder, model_type="bert"), "bert"),
         (lambda folder: edit_config(folder, ffn_dim=48), "do not fit"),
         (lambda folder: edit_config(folder, wait_k=0), "wait_k"),

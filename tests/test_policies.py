@@ -16,7 +16,7 @@ from laf_hf.text.encoding import encode
 from laf_hf.train.adapting import adapted
 
 POLICIES = [WaitK(2), Confidence(0.05, max_lag=3), LocalAgreement(1), AlignAtt(1), Stability(0.5)]
-KINDS = ["causal", "bidirectional", "marian", "nllb", "t5", "t5-causal"]
+KINDS = ["causal", "bidirectional", "marian", "nllb", "t5", "t5-causal", "mma-il", "mma-h", "t5-mma-il"]
 sentences = st.lists(st.sampled_from([*toy.ENGLISH, "two,", "six."]), min_size=1, max_size=6).map(" ".join)
 
 
@@ -27,7 +27,11 @@ def translators(pretrained):
         short = {"max_length_ratio": 0.7, "max_length_margin": 4}
         if kind in ("causal", "bidirectional"):
             return toy.translator(encoder=kind, **short)
+        if kind.startswith("mma"):
+            return toy.translator(schedule=kind, **short)
         name, _, encoder = kind.partition("-")
+        if encoder == "mma-il":
+            short["schedule"], encoder = encoder, "causal"
         plain = originals.converted(pretrained(name))
         torch.manual_seed(0)
         model = adapted(plain.model, short | {"length_aware": True, "encoder": encoder or "bidirectional"})

@@ -11,11 +11,13 @@ import toy
 from safetensors.torch import load_file
 
 from laf_hf import Translator
+from laf_hf.nn.objective import LOSS_NAMES
 from laf_hf.train.arguments import parse_arguments
 
 TRAIN = ["train", *toy.TRAIN_FLAGS]
 # Plain SGD without clipping, so that weights differ exactly as gradients do.
 SGD = ["--optim=sgd", "--max-grad-norm=0", "--learning-rate=0.1", "--warmup-steps=0", "--logging-steps=1"]
+QUIET_MMA = ["--policy=mma-il", "--stop-noise=0", "--variance-weight=0.1", "--latency-warmup-steps=1.5"]
 
 
 def weights(folder):
@@ -70,6 +72,8 @@ def test_a_tiny_model_learns_the_toy_task_with_no_network(laf, tmp_path, monkeyp
         ["--policy=wait-k", "--wait-k=2", "--unit=token", "--detach-length-head=false"],
         ["--policy=full", "--length-aware", "false"],
         ["--policy=multipath", "--bf16=true"],
+        ["--policy=mma-il", "--bf16=true"],
+        ["--policy=mma-h", "--unit=token"],
     ],
 )
 def test_each_schedule_trains_and_decodes(laf, corpus, tmp_path, flags):  # F8
@@ -84,15 +88,17 @@ def test_each_schedule_trains_and_decodes(laf, corpus, tmp_path, flags):  # F8
     assert torch.equal(replay.logits[..., 2:].argmax(-1) + 2, out.sequences[:, 1:])
 
 
-def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path):  # F25, F26
+@pytest.mark.parametrize("policy", [["--policy=multipath"], QUIET_MMA])
+def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path, policy):  # F25, F26
     corpus = toy.write_corpus(tmp_path, toy.pairs(8, longest=12))
     for size in (8, 2):
         split = [f"--per-device-train-batch-size={size}", f"--gradient-accumulation-steps={8 // size}"]
-        flags = ["--dropout=0", "--policy=multipath", "--label-smoothing-factor=0.2", "--max-steps=2", "--save-steps=1"]
+        flags = ["--dropout=0", *policy, "--label-smoothing-factor=0.2", "--max-steps=2", "--save-steps=1"]
         laf(*TRAIN, *corpus, *SGD, *split, *flags, "--output-dir", tmp_path / str(size))
     whole, parts = tmp_path / "8", tmp_path / "2"
     torch.testing.assert_close(weights(whole), weights(parts), atol=1e-6, rtol=0)
-    for name in ("translation_loss", "length_loss"):
+    assert bool(logged(whole, "variance_loss")) == (policy is QUIET_MMA)
+    for name in LOSS_NAMES:
         assert logged(whole, name) == pytest.approx(logged(parts, name), rel=1e-5)
     head = "model.length_head.output.weight"
     assert not torch.equal(weights(whole)[head], weights(whole / "checkpoint-1")[head])
@@ -118,8 +124,29 @@ def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):  # F
     torch.testing.assert_close(weights(two), weights(resumed), atol=0, rtol=0)
 
 
-def test_resume_is_exact_within_an_epoch_and_at_its_end(laf, corpus, tmp_path):  # F29
-    common = [*TRAIN, *corpus, "--policy=multipath", "--batch-tokens=260", "--max-steps=8", "--logging-steps=1"]
+@pytest.mark.parametrize("flags", [["--gradient-checkpointing"], ["--policy=mma-h", "--length-loss-weight=0"]])
+def test_two_processes_equal_one_with_monotonic_heads(laf, corpus, tmp_path, flags):  # F25, F28
+    common = [*toy.TRAIN_FLAGS, *corpus, *SGD, *QUIET_MMA, *flags, "--batch-tokens=130", "--max-steps=3", "--dropout=0"]
+    one, two = tmp_path / "one", tmp_path / "two"
+    laf("train", *common, "--gradient-accumulation-steps=2", "--output-dir", one)
+    launch("training/run_translation.py", *common, "--output-dir", two)
+    torch.testing.assert_close(weights(one), weights(two), atol=1e-5, rtol=0)
+    for name in LOSS_NAMES:
+        assert logged(two, name) and logged(one, name) == pytest.approx(logged(two, name), rel=1e-4)
+
+
+def test_the_latency_losses_take_over_from_the_guide(laf, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("laf_hf.modeling_laf.guide_loss", lambda energies, real, sizes: 100 * real.sum())
+    flags = ["--policy=mma-il", "--latency-weight=2", "--variance-weight=3", "--latency-warmup-steps=0.8"]
+    laf(*TRAIN, *corpus, *flags, "--max-steps=5", "--logging-steps=1", "--output-dir", tmp_path)
+    steps = zip([0, 0, 0, 0.5, 1], *(logged(tmp_path, name) for name in ("loss", *LOSS_NAMES)), strict=True)
+    for scale, total, words, length, lag, spread in steps:
+        assert total == pytest.approx(words + length + scale * (2 * lag + 3 * spread) + (1 - scale) * 100, abs=1e-3)
+
+
+@pytest.mark.parametrize("policy", [["--policy=multipath"], ["--policy=mma-il", "--latency-warmup-steps=6"]])
+def test_resume_is_exact_within_an_epoch_and_at_its_end(laf, corpus, tmp_path, policy):  # F29
+    common = [*TRAIN, *corpus, *policy, "--batch-tokens=260", "--max-steps=8", "--logging-steps=1"]
     common += ["--save-steps=1", "--save-total-limit=9"]
     whole = tmp_path / "whole"
     laf(*common, "--output-dir", whole)
@@ -171,6 +198,9 @@ def test_starting_from_a_model_or_a_tokenizer(laf, refused, corpus, learned, tmp
     [
         (["--max-step=3"], "--max-step"),
         (["--wait-k=0"], "--wait-k"),
+        (["--latency-weight=0.2"], "needs --policy mma-il or mma-h"),
+        (["--policy=mma-il", "--latency-weight=-1"], "latency_weight"),
+        (["--policy=mma-il", "--encoder=bidirectional"], "causal encoder"),
         (["--size=huge"], "tiny"),
         (["--dropout=2"], "dropout"),
         (["--length-aware=maybe"], "--length-aware"),

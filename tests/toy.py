@@ -13,6 +13,7 @@ from laf_hf.text.tokenizer import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
 FORMAT_1 = ROOT / "tests" / "checkpoints" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 GERMAN = ["null", "eins", "zwei", "drei", "vier", "fünf", "sechs", "sieben", "acht", "neun"]
 ENGLISH = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 SHAPE = {"d_model": 32, "ffn_dim": 64, "attention_heads": 2, "encoder_layers": 2, "decoder_layers": 2}

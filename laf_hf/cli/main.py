@@ -15,6 +15,7 @@ _COMMANDS = {
     "convert": "Save a pretrained translator as a laf-hf model",
     "train": "Train a model from flags or a YAML recipe",
     "evaluate": "Score quality and lag against references",
+    "score": "Score an instances.log again, or compare several",
 }
 
 

@@ -3,6 +3,8 @@
 import argparse
 from typing import NoReturn
 
+from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
+from laf_hf.evaluation.instances import UNITS
 from laf_hf.translator import Translator
 
 
@@ -21,16 +23,31 @@ def add_languages(parser: Parser) -> None:
     parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise")
 
 
-def decoding_parser(command: str, description: str | None) -> Parser:
+def add_convention(parser: Parser) -> None:
+    parser.add_argument(
+        "--convention",
+        choices=CONVENTIONS,
+        default="simuleval",
+        help="paper: lag in tokens by the hypothesis's length, and lower-cased tokenised BLEU (default: simuleval)",
+    )
+    parser.add_argument("--latency-unit", choices=UNITS, help="what lag counts (default: the convention's)")
+    parser.add_argument("--tokenize", choices=TOKENIZERS, help="BLEU's tokenizer (default: by the target language)")
+
+
+def decoding_parser(command: str, description: str | None, several_models: bool = False) -> Parser:
     parser = Parser(command, description)
-    parser.add_argument("--model", help="a folder or a Hub id (default: the bundled German-English model)")
+    parser.add_argument(
+        "--model",
+        nargs="+" if several_models else None,
+        help="a folder or a Hub id (default: the bundled German-English model)",
+    )
     add_languages(parser)
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
     parser.add_argument("--num-beams", type=int, default=1, metavar="N", help="search once the source has ended")
     return parser
 
 
-def load_translator(args: argparse.Namespace) -> Translator:
+def load_translator(name: str | None, args: argparse.Namespace) -> Translator:
     return Translator.from_pretrained(
-        args.model, source_lang=args.source_lang, target_lang=args.target_lang, device=args.device
+        name, source_lang=args.source_lang, target_lang=args.target_lang, device=args.device
     )

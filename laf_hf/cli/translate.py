@@ -30,7 +30,7 @@ def run(argv: list[str]) -> None:
 
     from_stdin = args.file == "-"
     with nullcontext(sys.stdin.buffer) if from_stdin else open(args.file, "rb") as source:
-        translator = load_translator(args)
+        translator = load_translator(args.model, args)
         policy = select_policy(translator.model.config, args.policy, args.wait_k, args.threshold)
         if not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode):
             # All of a file is there already, so its lines can share batches. The result is the same.

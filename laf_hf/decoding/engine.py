@@ -10,8 +10,10 @@ from laf_hf.decoding.beams import beam_search
 from laf_hf.decoding.row import Proposal, Row
 from laf_hf.decoding.rules import Rules
 from laf_hf.nn.incremental import IncrementalTransformer
+from laf_hf.nn.incremental_monotonic import IncrementalMonotonic
 from laf_hf.nn.transformer import Transformer
 from laf_hf.policies.base import check_count
+from laf_hf.policies.selection import stop_threshold
 
 LogitsProcessor = Callable[[list[int], Tensor], Tensor]
 MAX_BEAMS = 64
@@ -33,7 +35,8 @@ class Engine:
         check_beams(num_beams)
         self.rules = rules
         self._beam_slots = list(range(slots, slots + num_beams)) if num_beams > 1 else []
-        self._network = IncrementalTransformer(network, slots + len(self._beam_slots))
+        incremental = IncrementalMonotonic if rules.config.monotonic else IncrementalTransformer
+        self._network = incremental(network, slots + len(self._beam_slots))
         self._process = process
         self._banned = rules.banned_ids
         self._starts = torch.tensor(rules.target.boundaries, device=self._network.device) if rules.peeks else None
@@ -81,6 +84,8 @@ class Engine:
         lengths = self._network.read(list(grown), [row.source.ids for row in rows], [row.target[:-1] for row in rows])
         for (slot, row), length in zip(grown.items(), lengths, strict=True):
             row.length, self._encoded[slot] = length, len(row.source.ids)
+            if isinstance(self._network, IncrementalMonotonic):
+                self._network.steer(slot, row.source.unit_ends, stop_threshold(self.rules.config, row.policy))
 
     def _propose(self, ready: dict[int, Row]) -> list[Proposal]:
         inputs = [row.target for row in ready.values()]
@@ -90,7 +95,8 @@ class Engine:
         tokens, probabilities = logits.argmax(-1, keepdim=True), logits.softmax(-1)
         chosen = probabilities.gather(1, tokens)[:, 0]
         boundaries = torch.ones_like(chosen) if self._starts is None else probabilities @ self._starts.float()
-        return list(map(Proposal, tokens[:, 0].tolist(), chosen.tolist(), boundaries.tolist(), attended))
+        stalled = self._network.stalled(list(ready))
+        return list(map(Proposal, tokens[:, 0].tolist(), chosen.tolist(), boundaries.tolist(), attended, stalled))
 
     def _constrain(self, scores: Tensor, inputs: list[list[int]], must_start_word: list[bool]) -> Tensor:
         scores[:, self._banned] = -torch.inf

@@ -12,10 +12,14 @@ class Reader:
     def __init__(self, rules: Rules, pull: Callable[[], Sequence[int] | None]) -> None:
         self.ids: list[int] = []  # read so far
         self.unit_of_token: list[int] = []  # counted from 1
-        self.units = 0
+        self.unit_ends: list[int] = []  # the tokens read after each unit
         self.chunks = 0
         self._rules, self._pull = rules, pull
         self._unread: deque[int] = deque()
+
+    @property
+    def units(self) -> int:
+        return len(self.unit_ends)
 
     @property
     def finished(self) -> bool:
@@ -41,7 +45,7 @@ class Reader:
         # The end of the sentence is no word: it is read with the last word if it came with it.
         if config.unit == "word" and self._unread and self._unread[0] == config.eos_token_id:
             self._take()
-        self.units += 1
+        self.unit_ends.append(len(self.ids))
         return True
 
     def _take(self) -> None:

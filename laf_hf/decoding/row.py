@@ -7,6 +7,7 @@ from typing import NamedTuple
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.rules import Rules
 from laf_hf.policies.base import Action, Policy, Progress, Unit
+from laf_hf.policies.mma import MMA
 
 
 class Proposal(NamedTuple):
@@ -15,12 +16,14 @@ class Proposal(NamedTuple):
     Args:
         boundary: The probability that a new word or the end comes next, whichever token it is.
         attended: The source token at which attention peaks.
+        stalled: A monotonic head reached the end of what is read, and would have walked on.
     """
 
     token: int
     probability: float = 1.0
     boundary: float = 1.0
     attended: int = 0
+    stalled: bool = False
 
 
 class Step(NamedTuple):
@@ -100,7 +103,7 @@ class Row:
         forced = self.is_forced
         if forced:
             token = self.prefix[len(self.steps)] if len(self.steps) < len(self.prefix) else eos
-            proposal = Proposal(token, attended=proposal.attended)
+            proposal = proposal._replace(token=token, probability=1.0, boundary=1.0)
         token = proposal.token
         ends_early = token == eos and not self.source.finished
 
@@ -117,6 +120,9 @@ class Row:
         if ends_early:
             # The runner-up would pad a translation that may be complete, so wait for more source instead.
             self._drop_draft()
+            return
+        if proposal.stalled and isinstance(self.policy, MMA) and not self.source.finished:
+            self._must_read = True  # the pieces of an unfinished word stay, since their heads did stop
             return
 
         attended = self.source.unit_of_token[proposal.attended]

@@ -47,13 +47,19 @@ class _Segment:
 
 @dataclass
 class Utterance:
-    """Feeds rows of `engine`, starting a new one whenever the source reaches the length limit."""
+    """Feeds rows of `engine`, starting a new one whenever the source reaches the length limit.
+
+    Args:
+        source_tokens, token_delays: J and each g(i) of the rows collected to their end, with eos on both sides.
+    """
 
     engine: Engine
     policy: Policy
     tokenizer: PreTrainedTokenizerBase
     words_pushed: int = 0
     finish_reason: str = "eos"
+    source_tokens: int = 0
+    token_delays: list[int] = field(default_factory=list)
     _segments: deque[_Segment] = field(default_factory=deque)
 
     @property
@@ -93,6 +99,9 @@ class Utterance:
                 return
             if segment.row.finish_reason != "eos":
                 self.finish_reason = segment.row.finish_reason
+            steps = segment.row.steps[len(self.engine.rules.config.target_prefix_ids) :]
+            self.token_delays += [self.source_tokens + step.delay for step in steps]
+            self.source_tokens += segment.tokens + 1
             self._segments.popleft()
 
     def _open_segment(self) -> None:

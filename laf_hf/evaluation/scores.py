@@ -1,51 +1,104 @@
 """Corpus scores for quality and lag."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-from sacrebleu import BLEU, CHRF
+import numpy as np
+from sacrebleu import CHRF
+from sacrebleu.significance import PairedTest
 
-from laf_hf.metrics import latency
+from laf_hf.evaluation.conventions import Convention, choose_convention
+from laf_hf.evaluation.instances import Instance
+from laf_hf.metrics.corpus import Timing, degeneracy, mean_lags
 from laf_hf.translator import Translation
 from laf_hf.version import __version__
 
-LATENCY_METRICS = ("AL", "LAAL", "AP", "DAL")
+COMPUTATION_AWARE = ("AL", "LAAL", "AP", "DAL", "YAAL")
+_HEADLINE = ("BLEU", "chrF", "AL", "LAAL", "AP", "DAL")
 
 
-def score(translations: Sequence[Translation], references: Sequence[str]) -> dict[str, Any]:
-    """BLEU, chrF, the mean lags in words, and a signature that names how each was computed.
-
-    A line with no output or a blank reference has no lag. If all are such, the lags are None.
-    """
-    hypotheses = [translation.text for translation in translations]
-    bleu, chrf = BLEU(), CHRF()
-    scores: dict[str, Any] = {
-        "BLEU": bleu.corpus_score(hypotheses, [references]).score,
-        "chrF": chrf.corpus_score(hypotheses, [references]).score,
-    }
-    lags = [
-        _lags(translation.delays, len(translation.source.split()), len(reference.split()))
-        for translation, reference in zip(translations, references, strict=True)
-        if translation.delays and reference.split()
-    ]
-    scores |= {name: fmean(row[name] for row in lags) if lags else None for name in LATENCY_METRICS}
+def score(instances: Sequence[Instance], convention: Convention) -> dict[str, Any]:
+    """BLEU, chrF, the mean lags, and a signature that names how each was computed. What cannot be had is None."""
+    scores: dict[str, Any] = {"BLEU": None, "chrF": None}
+    signatures = []
+    if instances[0].references:
+        for name, metric in _quality_metrics(convention).items():
+            scores[name] = metric.corpus_score(_hypotheses(instances), _references(instances)).score
+            signatures.append(f"{name}[{metric.get_signature()}]")
+    lags, terms = _lags([instance.in_unit(convention.unit) for instance in instances], convention)
+    signatures.append(f"lag[{'|'.join(f'{name}:{value}' for name, value in terms.items() if value)}]")
+    scores |= lags
+    if times := [time for instance in instances for time in instance.word_ms]:
+        scores["word_ms_median"], scores["word_ms_p99"] = np.percentile(times, [50, 99]).tolist()
     return scores | {
-        "sentences": len(translations),
-        "empty_outputs": sum(not item.text and bool(item.source.split()) for item in translations),
-        "length_limited": sum(item.finish_reason == "length" for item in translations),
-        "latency_unit": "word",
-        "signature": (
-            f"BLEU[{bleu.get_signature()}] chrF[{chrf.get_signature()}] "
-            f"lag[unit:word|length:reference|laf-hf:{__version__}]"
-        ),
+        "sentences": len(instances),
+        "empty_outputs": sum(item.source_length > 0 and not item.prediction.strip() for item in instances),
+        "length_limited": sum(instance.finish_reason == "length" for instance in instances),
+        "latency_unit": convention.unit,
+        "signature": " ".join(signatures),
     }
 
 
-def _lags(delays: list[int], source_length: int, reference_length: int) -> dict[str, float]:
-    return {
-        "AL": latency.average_lagging(delays, source_length, reference_length),
-        "LAAL": latency.length_adaptive_average_lagging(delays, source_length, reference_length),
-        "AP": latency.average_proportion(delays, source_length, reference_length),
-        "DAL": latency.differentiable_average_lagging(delays, source_length),
+def headline_scores(
+    translations: Sequence[Translation], references: Sequence[str], language: str | None
+) -> dict[str, float]:
+    """The scores that training logs and a model card shows, under the default convention."""
+    instances = [
+        Instance(index, item.text, item.delays, len(item.source.split()), [reference.strip()])
+        for index, (item, reference) in enumerate(zip(translations, references, strict=True))
+    ]
+    scores = score(instances, choose_convention(references, language))
+    return {name: scores[name] for name in _HEADLINE if scores[name] is not None}
+
+
+def paired_bootstrap(systems: Sequence[Sequence[Instance]], convention: Convention) -> list[dict[str, Any]]:
+    """For each system, half of each score's 95% interval, and the p-value of its difference from the first."""
+    texts, metrics = [_hypotheses(system) for system in systems], _quality_metrics(convention)
+    named: Any = [(str(number), hypotheses) for number, hypotheses in enumerate(texts)]
+    signatures, results = PairedTest(named, metrics, _references(systems[0]), test_type="bs")()
+    rows: list[dict[str, Any]] = [{} for _ in systems]
+    for name, (their_name, signature) in zip(metrics, signatures.items(), strict=True):
+        column: Any = results[their_name]
+        for number, (row, result) in enumerate(zip(rows, column, strict=True)):
+            # sacreBLEU counts only strictly larger differences, so it would call no difference significant.
+            tied = number > 0 and result.score == column[0].score
+            row |= {f"{name}_ci": float(result.ci), f"{name}_p": 1.0 if tied else result.p_value}
+            row["bootstrap"] = f"resamples:{signature.info['bs']}|seed:{signature.info['seed']}"
+    return rows
+
+
+def _lags(instances: Sequence[Instance], convention: Convention) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The lags, and the terms for their signature."""
+    first = instances[0]
+    by_reference = convention.name != "paper" and all(item.reference_length is not None for item in instances)
+    timings = [
+        Timing(item.delays, item.source_length, (item.reference_length or 0) if by_reference else len(item.delays))
+        for item in instances
+    ]
+    lags = mean_lags(timings)
+    if first.is_speech:
+        lags["ATD"] = None  # ours is the formula for text
+    lags |= degeneracy(timings)
+    if any(item.elapsed for item in instances):
+        aware = mean_lags(timing._replace(delays=item.elapsed) for timing, item in zip(timings, instances, strict=True))
+        lags |= {f"{name}_CA": aware[name] for name in COMPUTATION_AWARE}
+    return lags, {
+        "unit": convention.unit,
+        "length": "reference" if by_reference else "hypothesis",
+        "source": "ms" if first.is_speech else None,
+        "convention": convention.name,
+        "words/s": first.speaking_rate,
+        "laf-hf": __version__,
     }
+
+
+def _quality_metrics(convention: Convention) -> dict[str, Any]:
+    return {"BLEU": convention.bleu(), "chrF": CHRF()}
+
+
+def _hypotheses(instances: Sequence[Instance]) -> list[str]:
+    return [instance.prediction for instance in instances]
+
+
+def _references(instances: Sequence[Instance]) -> list[Sequence[str]]:
+    return list(zip(*(instance.references for instance in instances), strict=True))

@@ -1,61 +1,81 @@
-"""Scoring a model under several policies, and the files that record it."""
+"""Scoring a model under several policies, with logs from which an interrupted run resumes."""
 
-import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from laf_hf.evaluation.conventions import Convention
+from laf_hf.evaluation.instances import Instance
+from laf_hf.evaluation.logs import LOG_NAME, from_line, to_line
 from laf_hf.evaluation.scores import score
-from laf_hf.policies import WaitK
-from laf_hf.policies.base import Policy
+from laf_hf.evaluation.simulation import Simulation
+from laf_hf.policies import Full, Policy, WaitK
 from laf_hf.policies.selection import setting_name
-from laf_hf.translator import Translation, Translator
+
+logger = logging.getLogger(__name__)
+
+_WHOLE_SENTENCES = "whole-sentences.log"
 
 
 def sweep(
-    translator: Translator,
-    sources: Sequence[str],
-    references: Sequence[str],
-    policies: Sequence[Policy],
-    folder: Path,
-    num_beams: int = 1,
-) -> list[dict[str, Any]]:
-    """Write `<setting>/instances.log` for each policy, and `scores.json`. Returns the rows of the latter."""
-    rows = []
+    simulation: Simulation, policies: Sequence[Policy], convention: Convention, folder: Path
+) -> Iterator[list[dict[str, Any]]]:
+    """Write `<setting>/instances.log` for each policy. Yields the rows of scores so far, whenever they change."""
+    rows: list[dict[str, Any]] = []
     for policy in policies:
         name = setting_name(policy)
         (folder / name).mkdir(parents=True, exist_ok=True)
-        translations = []
-        with open(folder / name / "instances.log", "w", encoding="utf-8", buffering=1) as log:
-            results = tqdm(translator._translations(sources, policy, num_beams), name, total=len(sources), unit="line")
-            for index, translation in enumerate(results):
-                translations.append(translation)
-                log.write(json.dumps(_instance(index, translation, references[index])) + "\n")
+        # `simuleval --score-only` reads this.
+        (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
         setting = {
             "setting": name,
             "policy": policy.name,
             "wait_k": policy.k if isinstance(policy, WaitK) else None,
             "threshold": getattr(policy, "threshold", None),
-            "num_beams": num_beams,
-            "policy_unit": translator.model.config.unit,
+            "num_beams": simulation.num_beams,
+            "policy_unit": simulation.translator.config.unit,
         }
-        rows.append(setting | score(translations, references))
-        (folder / "scores.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
-    return rows
+        rows.append(setting | score(_logged(simulation, policy, convention, folder / name / LOG_NAME), convention))
+        yield rows
+    if Full() in policies:
+        whole = rows[policies.index(Full())]["BLEU"]
+    else:
+        untimed = replace(simulation, speaking_rate=None)
+        whole = score(_logged(untimed, Full(), convention, folder / _WHOLE_SENTENCES), convention)["BLEU"]
+    yield [row | {"whole_sentence_BLEU": whole, "BLEU_kept": row["BLEU"] / whole if whole else None} for row in rows]
 
 
-def _instance(index: int, translation: Translation, reference: str) -> dict[str, Any]:
-    """A line in SimulEval's format, where `elapsed` is all zeros for text."""
-    return {
-        "index": index,
-        "prediction": translation.text,
-        "delays": translation.delays,
-        "elapsed": [0] * len(translation.delays),
-        "prediction_length": len(translation.delays),
-        "reference": reference,
-        "source": translation.source,
-        "source_length": len(translation.source.split()),
-        "finish_reason": translation.finish_reason,
-    }
+def _logged(simulation: Simulation, policy: Policy, convention: Convention, path: Path) -> list[Instance]:
+    """Every line's result. Those that `path` does not hold yet are added to it as they finish."""
+    run, unit = simulation.fingerprint(policy), "char" if convention.unit == "char" else "word"
+    instances, size = _finished(simulation, run, unit, path)
+    label, done, total = setting_name(policy), len(instances), len(simulation.sources)
+    if done:
+        logger.info("%s already holds %d of the %d lines", path, done, total)
+    with open(path, "ab", buffering=0) as log:
+        log.truncate(size)
+        for result in tqdm(simulation.instances(policy, done), label, total=total, initial=done, unit="line"):
+            instances.append(replace(result.in_unit(unit), run=run))
+            log.write(to_line(instances[-1]).encode())
+    return instances
+
+
+def _finished(simulation: Simulation, run: str, unit: str, path: Path) -> tuple[list[Instance], int]:
+    """The leading lines of the log that this very run would write, and their size in bytes."""
+    instances, size = [], 0
+    with suppress(FileNotFoundError, ValueError), open(path, "rb") as log:
+        for index, (line, source, references) in enumerate(
+            zip(log, simulation.sources, simulation.references, strict=False)
+        ):
+            found = from_line(line.decode(), index)
+            expected = replace(found, index=index, source=source, references=list(references), unit=unit, run=run)
+            if found != expected or not line.endswith(b"\n"):
+                break
+            instances.append(found)
+            size += len(line)
+    return instances, size

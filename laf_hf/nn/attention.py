@@ -35,6 +35,10 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(width, 2 * heads * head_dim, bias=backbone.bias)
         self.output = nn.Linear(heads * head_dim, width, bias=backbone.bias)
 
+    def project(self, source: Tensor) -> Tensor:
+        """What cross-attention needs of source states [..., D], and a cache may keep."""
+        return self.key_value(source)
+
     def forward(
         self,
         states: Tensor,

@@ -25,6 +25,11 @@ class KeyValueCache:
             self._filler = self._fill(max(length, 2 * capacity))
             self.data = torch.cat((self.data, self._filler[capacity:].expand(rows, -1, -1)), dim=1)
 
+    def blank(self, length: int) -> Tensor:
+        """What a row holds before anything is written, [length, 2D]."""
+        self.reserve(length)
+        return self._filler[:length]
+
     def read(self, rows: Tensor, length: int) -> Tensor:
         self.reserve(length)
         return self.data[:, :length].index_select(0, rows)

@@ -31,7 +31,7 @@ class IncrementalTransformer:
             return weight.new_zeros(length, layer.self_attention.key_value.out_features)
 
         def future(layer: Layer, length: int) -> Tensor:
-            return layer.cross_attention.key_value(network.future(length)[0])
+            return layer.cross_attention.project(network.future(length)[0])
 
         self.network, self.config, self.device = network, network.config, weight.device
         self.causal = self.config.encoder == "causal"
@@ -52,10 +52,7 @@ class IncrementalTransformer:
 
     def copy(self, origins: list[int], rows: list[int], source: bool) -> None:
         """Give each of `rows` the target of its origin, and the source too if asked."""
-        tensors = [cache.data for cache in self.decoder_caches]
-        if source:
-            tensors += [*(cache.data for cache in self.cross_caches), self.delays, self.read_keys, self.all_keys]
-        for tensor in tensors:
+        for tensor in self._row_state(source):
             tensor[rows] = tensor[origins]
 
     def read(self, row_numbers: list[int], sources: list[list[int]], targets: list[list[int]]) -> list[int]:
@@ -98,6 +95,16 @@ class IncrementalTransformer:
         is_text = torch.arange(weights.shape[1], device=self.device) < self.delays[rows, None]
         return self.network.logits(self.network.decoder_norm(states[:, 0])), (weights * is_text).argmax(-1).tolist()
 
+    def stalled(self, row_numbers: list[int]) -> list[bool]:
+        """Whether a monotonic head wanted more source for each row's last logits."""
+        return [False] * len(row_numbers)
+
+    def _row_state(self, source: bool) -> list[Tensor]:
+        tensors = [cache.data for cache in self.decoder_caches]
+        if source:
+            tensors += [*(cache.data for cache in self.cross_caches), self.delays, self.read_keys, self.all_keys]
+        return tensors
+
     def _extend(self, rows: Tensor, sources: list[list[int]]) -> Tensor:
         """Encode each row's new tokens, once. Returns the mean of all its states, [B, D]."""
         network, done = self.network, self.read_keys[rows]
@@ -120,7 +127,7 @@ class IncrementalTransformer:
         longest = int(places.max()) + 1
         for layer, cache in zip(self.network.decoder, self.cross_caches, strict=True):
             cache.reserve(longest)
-            cache.data[owners, places] = layer.cross_attention.key_value(states)
+            cache.data[owners, places] = layer.cross_attention.project(states)
 
     def _decode(self, rows: Tensor, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Ids [B, T] to states [B, T, D], and the cross-attention [B, T, J] of the layer that aligns."""

@@ -9,6 +9,7 @@ from laf_hf.backbone import Backbone
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.nn.attention import Attention, Memory
 from laf_hf.nn.dropout import Dropout
+from laf_hf.nn.monotonic import MonotonicAttention, MonotonicMemory
 
 
 def make_norm(width: int, backbone: Backbone) -> nn.Module:
@@ -28,7 +29,9 @@ class Layer(nn.Module):
         self.self_attention = Attention(width, heads, backbone)
         if cross:
             self.cross_norm = make_norm(width, backbone)
-            self.cross_attention = Attention(width, heads, backbone)
+            self.cross_attention = (
+                MonotonicAttention(config, heads) if config.monotonic else Attention(width, heads, backbone)
+            )
         self.ffn_norm = make_norm(width, backbone)
         self.ffn_in = nn.Linear(width, ffn_dim, bias=backbone.bias)
         self.ffn_linear = nn.Linear(width, ffn_dim, bias=backbone.bias) if backbone.gated else None
@@ -40,7 +43,7 @@ class Layer(nn.Module):
         self,
         states: Tensor,
         mask: Tensor,
-        memory: Memory | None = None,
+        memory: Memory | MonotonicMemory | None = None,
         recall: Callable[[Tensor], Tensor] | None = None,
         observe: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
@@ -58,7 +61,7 @@ class Layer(nn.Module):
         states = self._leave(self.self_norm, states, self.self_attention(inputs, keys_values, mask))
         if memory is not None:
             inputs = self._enter(self.cross_norm, states)
-            if observe is not None:
+            if observe is not None and isinstance(memory, Memory):
                 observe(self.cross_attention.weights(inputs, memory.keys_values, memory.mask))
             states = self._leave(self.cross_norm, states, self.cross_attention(inputs, *memory))
         inputs = self._enter(self.ffn_norm, states)

@@ -10,19 +10,37 @@ from laf_hf.nn.transformer import Transformer
 
 
 class Pass(NamedTuple):
-    """The result of `parallel_pass`.
+    """The result of a parallel pass.
 
     Args:
         states: [B, I, D], the decoder's output.
-        predicted_lengths: [B, I].
+        delays, predicted_lengths: [B, I].
         length_logits: [N, max_source_length], eq. 7 for each source prefix. None without LAF.
         prefix_of_step: [B, I], the row of `length_logits` that each step sees.
+        head_delays: [B, H, I], the expected g(i) of each monotonic head of each layer.
+        stop_energies: [B, H, I, J], likewise.
     """
 
     states: Tensor
+    delays: Tensor
     predicted_lengths: Tensor
     length_logits: Tensor | None
     prefix_of_step: Tensor
+    head_delays: Tensor | None = None
+    stop_energies: Tensor | None = None
+
+
+def encode_causal(network: Transformer, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Source ids [B, J] to their states, behind those of the task prefix, and each prefix's mean state [B J, D]."""
+    task = source.new_tensor(network.config.source_prefix_ids).expand(len(source), -1)
+    states = network.encode(torch.cat((task, source), dim=1))
+    counts = torch.arange(1, states.shape[1] + 1, device=source.device)
+    return states, (states.float().cumsum(1) / counts[:, None])[:, task.shape[1] :].flatten(0, 1).to(states.dtype)
+
+
+def prefix_rows(delays: Tensor, width: int) -> Tensor:
+    """The row of those means that goes with each of delays [B, I]."""
+    return torch.arange(len(delays), device=delays.device)[:, None] * width + delays - 1
 
 
 def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: Tensor, lengths: Tensor | None) -> Pass:
@@ -32,13 +50,10 @@ def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: 
     state that has seen the whole source would leak it.
     """
     config, width = network.config, source.shape[1]
-    prefix_of_step = torch.arange(len(source), device=source.device)[:, None] * width + delays - 1
+    prefix_of_step = prefix_rows(delays, width)
     finished = source.gather(1, delays - 1) == config.eos_token_id
     if config.encoder == "causal":
-        task = source.new_tensor(config.source_prefix_ids).expand(len(source), -1)
-        states = network.encode(torch.cat((task, source), dim=1))
-        counts = torch.arange(1, states.shape[1] + 1, device=source.device)
-        means = (states.float().cumsum(1) / counts[:, None])[:, task.shape[1] :].flatten(0, 1).to(states.dtype)
+        states, means = encode_causal(network, source)
     else:
         distinct, prefix_of_step = prefix_of_step.unique(return_inverse=True)
         rows, sizes = distinct // width, distinct % width + 1
@@ -46,15 +61,16 @@ def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: 
         states, real = network.encode_prefixes(prefixes)
         means = mean_state(states, real)
 
-    if network.length_head is None:
-        length_logits, predicted, lengths = None, delays, delays
+    length_logits = network.length_logits(means)
+    if length_logits is None:
+        predicted, lengths = delays, delays
     else:
-        length_logits = network.length_head(means.detach() if config.detach_length_head else means)
         predicted = full_lengths(length_logits.argmax(-1)[prefix_of_step] + 1, delays, finished)
         lengths = predicted if lengths is None else full_lengths(lengths, delays, finished)
 
     if config.encoder == "causal":
-        decoded = network.decode(target, states, delays + task.shape[1], lengths + task.shape[1])
+        task = len(config.source_prefix_ids)
+        decoded = network.decode(target, states, delays + task, lengths + task)
     else:
         # The whole target is replayed under each prefix, and under the length that goes with that prefix.
         unread = torch.zeros_like(sizes).scatter_reduce(
@@ -63,4 +79,4 @@ def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: 
         keys = real.sum(1, keepdim=True)
         decoded = network.decode(target[rows], states, keys, keys + unread[:, None])
         decoded = decoded[prefix_of_step, torch.arange(target.shape[1], device=target.device)]
-    return Pass(decoded, predicted, length_logits, prefix_of_step)
+    return Pass(decoded, delays, predicted, length_logits, prefix_of_step)

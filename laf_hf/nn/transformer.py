@@ -13,6 +13,7 @@ from laf_hf.nn.attention import Memory
 from laf_hf.nn.dropout import Dropout
 from laf_hf.nn.layers import Layer, make_norm
 from laf_hf.nn.length import FutureGate, LengthPredictor, pseudo_sentence_mask
+from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
 from laf_hf.nn.positions import Positions, positional_encodings
 
 
@@ -44,7 +45,7 @@ class Transformer(nn.Module):
         self.output_bias: Tensor | None
         self.register_buffer("output_bias", torch.zeros(config.target_vocab_size) if backbone.output_bias else None)
         self.length_head = LengthPredictor(width, config.max_source_length) if config.length_aware else None
-        gated = config.length_aware and config.gated_future
+        gated = config.attends_to_future and config.gated_future
         self.future_gate = FutureGate(width, config.decoder_layers, decoder_heads) if gated else None
         self.gradient_checkpointing = False
 
@@ -75,6 +76,12 @@ class Transformer(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         """Decoder states [..., D] to logits [..., V]."""
         return functional.linear(states * self.output_scale, self.output_weight, self.output_bias)
+
+    def length_logits(self, means: Tensor) -> Tensor | None:
+        """Eq. 7 from mean states [N, D], or None without LAF."""
+        if self.length_head is None:
+            return None
+        return self.length_head(means.detach() if self.config.detach_length_head else means)
 
     def encode(self, ids: Tensor, visible: Tensor | None = None) -> Tensor:
         """Right-padded ids [B, J] to states [B, J, D]. The default, causal mask hides the padding too."""
@@ -109,6 +116,17 @@ class Transformer(nn.Module):
             keys_values = torch.cat((project(source), project(future).expand(len(source), -1, -1)), dim=1)
             states = self._run(layer, states, mask, Memory(keys_values, memory_mask, read_mask, gate))
         return self.decoder_norm(states)
+
+    def decode_monotonic(self, ids: Tensor, source: Tensor, walk: Walk) -> tuple[Tensor, list[Stops]]:
+        """The same where each head finds its own g(i). Also returns each layer's stops."""
+        future, gates = self.future(int(walk.lengths.max()) if self.config.attends_to_future else 0)
+        states, mask = self.decoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None])
+        stops: list[Stops] = []
+        for layer, gate in zip(self.decoder, gates, strict=True):
+            project = layer.cross_attention.project
+            memory = MonotonicMemory(project(source), project(future), gate, walk, stops.append)
+            states = self._run(layer, states, mask, memory)
+        return self.decoder_norm(states), stops.copy()  # gradient checkpointing appends again
 
     @property
     def aligning_layer(self) -> int:

@@ -30,5 +30,17 @@ def read_parallel(first: str | Path, second: str | Path) -> Iterator[tuple[str, 
         counts[1] += right is not None
         if left is not None and right is not None:
             yield left, right
-    if counts[0] != counts[1]:
-        raise ValueError(f"{first} has {counts[0]} lines but {second} has {counts[1]}; they must be aligned")
+    _check_aligned(first, counts[0], second, counts[1])
+
+
+def read_references(paths: list[str], aligned_with: str | Path, count: int) -> list[list[str]]:
+    """For each of the `count` sentences of `aligned_with`, its line in each of the files."""
+    files = [[line.strip() for line in read_lines(path)] for path in paths]
+    for path, lines in zip(paths, files, strict=True):
+        _check_aligned(aligned_with, count, path, len(lines))
+    return [list(row) for row in zip(*files, strict=True)]
+
+
+def _check_aligned(first: str | Path, first_count: int, second: str | Path, second_count: int) -> None:
+    if first_count != second_count:
+        raise ValueError(f"{first} has {first_count} lines but {second} has {second_count}; they must be aligned")

@@ -11,6 +11,7 @@ from laf_hf.modeling_laf import LafForSimultaneousTranslation
 logger = logging.getLogger(__name__)
 
 _LORA_TARGETS = r"model\.(en|de)coder\.\d+\.(\w+_attention\.(query|key_value|output)|ffn_(in|linear|out))"
+_NEW_PARTS = ("length_head", "future_gate", "stop_query", "stop_key", "stop_bias")
 
 
 def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> LafForSimultaneousTranslation:
@@ -19,9 +20,11 @@ def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> L
     if settings.get("length_aware") and not old.length_aware:
         settings = {"gated_future": True, "train_on_predicted_length": True} | settings
     new = LafForSimultaneousTranslation(LafConfig.from_dict(old.to_dict() | settings))
-    added = new.load_state_dict(model.state_dict(), strict=False).missing_keys
-    if added:
-        logger.info("New tensors: %s", ", ".join(added))
+    added, dropped = new.load_state_dict(model.state_dict(), strict=False)
+    for label, names in (("New", added), ("Dropped", dropped)):
+        if names:
+            logger.info("%s tensors: %s", label, ", ".join(names))
+    if "model.future_gate.scale" in added:
         network: Any = new.model
         last_norm = network.encoder[-1].ffn_norm if old.architecture.post_norm else network.encoder_norm
         with torch.no_grad():
@@ -31,12 +34,13 @@ def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> L
 
 
 def with_lora(model: LafForSimultaneousTranslation, rank: int) -> Any:
-    """Freeze all but low-rank updates of the layers' matrices, and the parts of LAF."""
+    """Freeze all but low-rank updates of the layers' matrices, and the parts of LAF and MMA."""
     try:
         from peft import LoraConfig, get_peft_model
     except ImportError as error:
         raise ImportError("--lora-rank needs peft, which the `lora` extra installs") from error
-    whole = [name for name in ("length_head", "future_gate") if getattr(model.model, name) is not None]
+    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    whole = [name for name in _NEW_PARTS if name in present]
     return get_peft_model(
         model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=_LORA_TARGETS, modules_to_save=whole)
     )

@@ -56,6 +56,10 @@ class ModelArguments:
     detach_length_head: bool | None = _option("false lets the length loss train the encoder, as in the paper.")
     train_on_predicted_length: bool | None = _option("true fills to the predicted length in training too.")
     length_loss_weight: float | None = _option("The weight of the length loss (default: 1).")
+    latency_weight: float | None = _option("MMA: the weight of the latency loss. Higher writes sooner (default: 0.1).")
+    variance_weight: float | None = _option("MMA: the weight of the loss that keeps heads together (default: 0).")
+    stop_noise: float | None = _option("MMA: the deviation of the noise on the stop energies (default: 2).")
+    stop_bias: float | None = _option("MMA: the first bias of the stop energies (default: -2).")
     max_source_length: int | None = _option("The most tokens in a sentence (default: 256).")
     dropout: float | None = _option("Dropout on embeddings and on each block's output.")
     d_model: int | None = _option("The model's width.")
@@ -68,6 +72,7 @@ class ModelArguments:
 @dataclass
 class RunArguments:
     batch_tokens: int | None = _option("Tokens in a batch on each device, padding included, on its longer side.")
+    latency_warmup_steps: float = _option("MMA: the steps, or share of them, until its losses count in full.", 0.4)
     average_last: int = _option("Make the final model the mean of this many last checkpoints.", 1)
     overwrite_output_dir: bool = _option("Replace a model and checkpoints that are already in the folder.", False)
 
@@ -206,7 +211,7 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check(settings: dict[str, Any]) -> None:
-    least = {"vocab_size": MIN_VOCAB_SIZE, "learning_rate": 0}
+    least = {"vocab_size": MIN_VOCAB_SIZE, "learning_rate": 0, "latency_warmup_steps": 0}
     least |= dict.fromkeys(
         (
             "batch_tokens",

@@ -6,14 +6,15 @@ from typing import Any
 from datasets import Dataset
 from tqdm import tqdm
 
-from laf_hf.evaluation.scores import LATENCY_METRICS, score
-from laf_hf.policies import Full, WaitK
+from laf_hf.evaluation.scores import headline_scores
+from laf_hf.policies import MMA, Full, WaitK
 from laf_hf.policies.selection import select_policy, setting_name
 from laf_hf.train.arguments import Arguments
 from laf_hf.translator import Translator
 
 _CURVE_PAIRS = 200
 _CURVE_LAGS = (1, 3, 5, 7)
+_CURVE_THRESHOLDS = (0.3, 0.5, 0.7)
 
 
 def run_facts(arguments: Arguments, inherited: dict[str, Any]) -> dict[str, Any]:
@@ -26,16 +27,15 @@ def run_facts(arguments: Arguments, inherited: dict[str, Any]) -> dict[str, Any]
 
 def measured_curve(translator: Translator, pairs: Dataset, arguments: Arguments) -> dict[str, Any]:
     """Quality against lag, on an even sample of the validation pairs."""
-    data = arguments.data
+    data, config = arguments.data, translator.config
     sample = pairs.shard(-(-len(pairs) // _CURVE_PAIRS), 0, contiguous=False, keep_in_memory=True)[:]
-    policies = dict.fromkeys([*map(WaitK, _CURVE_LAGS), select_policy(translator.model.config), Full()])
+    dials = map(MMA, _CURVE_THRESHOLDS) if config.monotonic else map(WaitK, _CURVE_LAGS)
+    policies = dict.fromkeys([*dials, select_policy(config), Full()])
     rows = []
     for policy in tqdm(policies, "Measuring the card's curve", disable=arguments.training.disable_tqdm, leave=False):
-        scores = score(translator.translate(sample["source"], policy=policy), sample["target"])
-        figures = {
-            name: round(scores[name], 2) for name in ("BLEU", "chrF", *LATENCY_METRICS) if scores[name] is not None
-        }
-        rows.append({"setting": setting_name(policy)} | figures)
+        translations = translator.translate(sample["source"], policy=policy)
+        scores = headline_scores(translations, sample["target"], config.target_lang)
+        rows.append({"setting": setting_name(policy)} | {name: round(value, 2) for name, value in scores.items()})
     names = _names(data.valid_source, data.valid_file) or _names(dataset=data.dataset_name)
     return {"curve": rows, "curve_data": f"{len(sample['source'])} validation pairs from {', '.join(names)}"}
 

@@ -16,7 +16,7 @@ from laf_hf.train.arguments import Arguments
 from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
 from laf_hf.train.record import measured_curve, run_facts
-from laf_hf.train.starting_point import config_settings, given_model, new_model, resumed_model
+from laf_hf.train.starting_point import check_monotonic_flags, config_settings, given_model, new_model, resumed_model
 from laf_hf.train.trainer import LafTrainer
 
 logger = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ def train(arguments: Arguments) -> None:
             model, tokenizer = given_model(arguments.model.model, arguments, settings)
         else:
             model, tokenizer = new_model(arguments, settings, pairs)
+        check_monotonic_flags(arguments, model.config)
         _prepare_validation(arguments, valid, (model, tokenizer))
         examples = training_examples(pairs, tokenizer, model._rules())
     model.config.card = run_facts(arguments, model.config.card)
@@ -60,6 +61,7 @@ def train(arguments: Arguments) -> None:
             model if rank is None else with_lora(model, rank),
             training,
             batch_tokens=arguments.run.batch_tokens,
+            latency_warmup=arguments.run.latency_warmup_steps,
             train_dataset=examples,
             eval_dataset=valid,
             processing_class=tokenizer,

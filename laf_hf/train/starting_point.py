@@ -6,7 +6,7 @@ from typing import Any
 
 from datasets import Dataset, are_progress_bars_disabled
 
-from laf_hf.configuration_laf import LafConfig
+from laf_hf.configuration_laf import MONOTONIC_SCHEDULES, LafConfig
 from laf_hf.hub.card import origin_of
 from laf_hf.loading import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
@@ -17,6 +17,7 @@ from laf_hf.train.examples import tokenizer_texts
 
 _SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
 _FIXED_BY_WEIGHTS = (*_SHAPE, "max_source_length")
+_MONOTONIC = ("latency_weight", "variance_weight", "stop_noise", "stop_bias", "latency_warmup_steps")
 _LANGUAGES = ("source_lang", "target_lang")
 _FLAG_OF_SETTING = {"schedule": "policy", "label_smoothing": "label_smoothing_factor"}
 
@@ -61,7 +62,11 @@ def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Ch
     changes = {key: value for key, value in settings.items() if key not in _LANGUAGES or not getattr(config, key)}
     if config.backbone is not None and config.schedule == "full":  # a conversion that has not learnt to stream
         changes = {"length_aware": True, "schedule": "multipath"} | changes
-    if "wait_k" in settings or settings.get("schedule") == "wait-k":
+    schedule = settings.get("schedule", config.schedule)
+    if schedule in MONOTONIC_SCHEDULES:
+        changes = {"encoder": "causal"} | changes
+    changes_attention = schedule != config.schedule and (config.monotonic or schedule in MONOTONIC_SCHEDULES)
+    if "wait_k" in settings or settings.get("schedule") == "wait-k" or changes_attention:
         changes |= {"policy": None, "threshold": None}
     return adapted(model, changes | {"card": config.card | origin_of(name, None)}), tokenizer
 
@@ -70,6 +75,11 @@ def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> Checkpoint:
     model, tokenizer = _load_for_pair(checkpoint, settings)
     _refuse_changes(model.config, {key: value for key, value in settings.items() if key not in _LANGUAGES}, checkpoint)
     return model, tokenizer
+
+
+def check_monotonic_flags(arguments: Arguments, config: LafConfig) -> None:
+    if not config.monotonic and (idle := [name for name in _MONOTONIC if name in arguments.given]):
+        raise ValueError(f"{flag(idle[0])} needs --policy {' or '.join(MONOTONIC_SCHEDULES)}")
 
 
 def _load_for_pair(name: str | Path, settings: dict[str, Any]) -> Checkpoint:

@@ -10,9 +10,10 @@ from transformers import Trainer, TrainerCallback, TrainerState
 
 from laf_hf.hub.card import write_card
 from laf_hf.hub.shim import write_shim
+from laf_hf.nn.objective import LOSS_NAMES
 from laf_hf.nn.schedules import draw_wait_k
 from laf_hf.train.batches import Collator, TokenBatchSampler
-from laf_hf.train.validation import LOSS_NAMES, validate
+from laf_hf.train.validation import validate
 from laf_hf.train.waiting import supported_labels
 from laf_hf.translator import Translator
 
@@ -24,11 +25,15 @@ class LafTrainer(Trainer):
 
     Args:
         batch_tokens: The token budget of a batch. None keeps Trainer's batches of a fixed number of sentences.
+        latency_warmup: The steps for which MMA's heads are guided, or below 1 their share of the run. Over the second
+            half of them, the latency losses take over.
     """
 
     model: Any
 
-    def __init__(self, model: Any, args: Any, *, batch_tokens: int | None = None, **options: Any) -> None:
+    def __init__(
+        self, model: Any, args: Any, *, batch_tokens: int | None = None, latency_warmup: float = 0, **options: Any
+    ) -> None:
         super().__init__(model, args, data_collator=Collator(model.config.pad_token_id), **options)
         # Trainer's own smoother takes the labels away from the model, and with them the length loss.
         if args.label_smoothing_factor:
@@ -36,7 +41,7 @@ class LafTrainer(Trainer):
         self.label_smoother = None
         if args.push_to_hub and args.should_save:
             write_shim(args.output_dir)  # a push in mid-run copies only the files that Trainer knows
-        self.batch_tokens = batch_tokens
+        self.batch_tokens, self.latency_warmup = batch_tokens, latency_warmup
         self._loss_sums: dict[str, Tensor] = {}
         self._summed_steps: set[int] = set()
         self._epoch_setter = _EpochSetter()
@@ -79,6 +84,9 @@ class LafTrainer(Trainer):
             # From the step alone: the same on every process, in every part of an update, and after a resume.
             generator = torch.Generator().manual_seed(self.args.seed * 1_000_003 + self.state.global_step)
             inputs["wait_k"] = draw_wait_k(config.max_source_length, generator)
+        elif model.training and config.monotonic and self.latency_warmup:
+            steps = self.latency_warmup * (self.state.max_steps if self.latency_warmup < 1 else 1)
+            inputs["latency_scale"] = min(1, max(0, 2 * self.state.global_step / steps - 1))
         loss, output = super().compute_loss(model, inputs, return_outputs=True, num_items_in_batch=num_items_in_batch)
         if model.training:
             self._summed_steps.add(self.state.global_step)

@@ -9,13 +9,12 @@ from accelerate.utils import gather_object, send_to_device
 from datasets import Dataset
 from tqdm import tqdm
 
-from laf_hf.evaluation.scores import LATENCY_METRICS, score
+from laf_hf.evaluation.scores import headline_scores
+from laf_hf.nn.objective import LOSS_NAMES
 from laf_hf.policies.selection import select_policy
 from laf_hf.train.batches import Collator
 from laf_hf.train.examples import encode_pairs
 from laf_hf.translator import Translator
-
-LOSS_NAMES = ("translation_loss", "length_loss")
 
 
 def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerator: Accelerator) -> dict[str, Any]:
@@ -29,12 +28,12 @@ def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerato
         leave=False,
         disable=None if accelerator.is_main_process else True,
     )
-    scores = score(gather_object(list(translations)), pairs[:]["target"])
+    scores = headline_scores(gather_object(list(translations)), pairs[:]["target"], translator.config.target_lang)
     sums: Counter[str] = Counter()
     for part in gather_object([_loss_sums(translator, share, batch_size)]):
         sums.update(part)
     tokens = sums.pop("tokens", 0)
-    metrics = {name.lower(): scores[name] for name in ("BLEU", "chrF", *LATENCY_METRICS) if scores[name] is not None}
+    metrics = {name.lower(): value for name, value in scores.items()}
     return {name: total / tokens for name, total in sums.items()} | metrics
 
 

@@ -1,0 +1,96 @@
+"""Feeding a test set to a model a word at a time: in batches, or one line at a time against the clock."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from time import perf_counter
+
+import torch
+
+from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.utterance import Utterance, encode_words
+from laf_hf.evaluation.instances import Instance
+from laf_hf.metrics.corpus import Timing
+from laf_hf.policies.base import Policy
+from laf_hf.text.encoding import encode
+from laf_hf.translator import Translator
+from laf_hf.version import __version__
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A model and a test set.
+
+    Args:
+        references: For each source, its references.
+        speaking_rate: Source words a second. If set, the time spent computing is measured.
+    """
+
+    translator: Translator
+    sources: Sequence[str]
+    references: Sequence[Sequence[str]]
+    num_beams: int = 1
+    speaking_rate: float | None = None
+
+    def fingerprint(self, policy: Policy) -> str:
+        """Changes with anything but the text that could change a line's result."""
+        settings = (self._model_digest, policy, self.num_beams, self.speaking_rate, __version__)
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+
+    def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
+        """The results of the lines from index `start`, in order."""
+        if self.speaking_rate is not None:
+            engine = Engine(self.translator.model.model, self.translator.model._rules(), 1, self.num_beams)
+            for index in range(start, len(self.sources)):
+                yield self._timed(index, Utterance(engine, policy, self.translator.tokenizer), self.speaking_rate)
+        else:
+            results = self.translator._decoded(self.sources[start:], policy, self.num_beams, first_line=start + 1)
+            for index, (translation, utterance) in enumerate(results, start):
+                yield self._instance(index, translation.text, translation.delays, utterance)
+
+    def _timed(self, index: int, utterance: Utterance, rate: float) -> Instance:
+        """Word j arrives at j / rate, and waits while the one before it is being worked on. Nothing sleeps."""
+        source, limit = self.sources[index].split(), self.translator.config.max_source_length
+        words, delays, elapsed, times = [], [], [], []
+        now = 0.0  # in source words, like the delays
+        for count, word in enumerate(source, start=1):
+            began = perf_counter()
+            try:
+                utterance.push(encode_words(utterance.tokenizer, word, limit), final=count == len(source))
+            except ValueError as error:
+                raise ValueError(f"line {index + 1}: {error}") from None
+            utterance.engine.run()
+            new = [text for text, _, _ in utterance.collect()]
+            seconds = perf_counter() - began
+            now = max(now, count) + seconds * rate
+            words += new
+            delays += [count] * len(new)
+            elapsed += [round(now, 6)] * len(new)
+            times.append(round(1000 * seconds, 3))
+        instance = self._instance(index, " ".join(words), delays, utterance)
+        return replace(instance, elapsed=elapsed, word_ms=times, speaking_rate=rate)
+
+    def _instance(self, index: int, text: str, delays: list[int], utterance: Utterance) -> Instance:
+        source, references = self.sources[index], self.references[index]
+        [reference_ids] = encode(self.translator.tokenizer, [references[0]], target=True)
+        tokens = Timing(utterance.token_delays, utterance.source_tokens, len(reference_ids) + 1)
+        return Instance(
+            index,
+            text,
+            delays,
+            len(source.split()),
+            references,
+            source,
+            tokens=tokens,
+            finish_reason=utterance.finish_reason,
+        )
+
+    @cached_property
+    def _model_digest(self) -> str:
+        model = self.translator.model
+        vocabulary = sorted(self.translator.tokenizer.get_vocab().items())
+        digest = hashlib.sha256(repr((model.config.to_json_string(), vocabulary, model.device.type)).encode())
+        for tensor in model.state_dict().values():
+            digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()

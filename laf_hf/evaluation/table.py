@@ -1,0 +1,58 @@
+"""Rows of scores for people and spreadsheets."""
+
+import csv
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from laf_hf.evaluation.scores import COMPUTATION_AWARE
+from laf_hf.metrics.corpus import LAG_NAMES
+
+logger = logging.getLogger(__name__)
+
+# A row's key, its heading and its format. A column that no row fills is left out.
+_COLUMNS = [
+    ("BLEU", "BLEU", ".2f"),
+    ("BLEU_kept", "Kept", ".1%"),
+    ("BLEU_ci", "+/-", ".2f"),
+    ("BLEU_p", "p", ".4f"),
+    ("chrF", "chrF", ".2f"),
+    ("chrF_ci", "+/-", ".2f"),
+    ("chrF_p", "p", ".4f"),
+    *((name, name, ".2f") for name in (*LAG_NAMES, *(f"{name}_CA" for name in COMPUTATION_AWARE))),
+    ("word_ms_median", "ms/word", ".1f"),
+    ("word_ms_p99", "p99", ".1f"),
+    ("empty_outputs", "Empty", "d"),
+]
+_WIDE = 1000  # rich would cut digits off to fit the terminal
+
+
+def print_table(labels: Sequence[str], rows: Sequence[dict[str, Any]], heading: str) -> None:
+    """Print the scores, their signatures, and what should make a reader doubt them."""
+    columns = [column for column in _COLUMNS if any(row.get(column[0]) is not None for row in rows)]
+    table = Table(heading, *(Column(title, justify="right") for _, title, _ in columns), box=None)
+    for label, row in zip(labels, rows, strict=True):
+        table.add_row(Text(label), *("-" if row.get(key) is None else format(row[key], how) for key, _, how in columns))
+        if row["length_limited"]:
+            logger.warning("%s: the bound on output cut %d translations short", label, row["length_limited"])
+        if row["degenerate"]:
+            found, expected = row["simultaneous_share"], row["expected_simultaneous_share"]
+            logger.warning(
+                "%s: the policy may be degenerate. It wrote %.1f%% before the source ended; its YAAL implies %.1f%%",
+                *(label, 100 * found, 100 * expected),
+            )
+    Console(width=_WIDE).print(table)
+    print(*dict.fromkeys(row["signature"] for row in rows), sep="\n")
+
+
+def write_table(rows: Sequence[dict[str, Any]], path: Path) -> None:
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), dialect="excel-tab")
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()})

@@ -1,0 +1,48 @@
+"""A text-to-text agent for SimulEval 1.1, for any model and policy."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from simuleval.agents import TextToTextAgent
+from simuleval.agents.actions import Action, ReadAction, WriteAction
+
+from laf_hf.policies.selection import POLICY_NAMES
+from laf_hf.translator import Translator
+
+
+class LafAgent(TextToTextAgent):
+    """Run it with `simuleval --agent-class laf_hf.integrations.simuleval_agent.LafAgent`."""
+
+    def __init__(self, args: Namespace) -> None:
+        # Before the base constructor, which calls `reset`.
+        self.translator = Translator.from_pretrained(
+            args.model, source_lang=args.source_lang, target_lang=args.target_lang
+        )
+        self._options = {name: getattr(args, name) for name in ("policy", "wait_k", "threshold", "num_beams")}
+        super().__init__(args)
+
+    @staticmethod
+    def add_args(parser: ArgumentParser) -> None:
+        parser.add_argument("--model", help="a folder or a Hub id (default: the bundled German-English model)")
+        parser.add_argument("--source-lang")
+        parser.add_argument("--target-lang")
+        parser.add_argument("--policy", choices=POLICY_NAMES)
+        parser.add_argument("--wait-k", type=int)
+        parser.add_argument("--threshold", type=float)
+        parser.add_argument("--num-beams", type=int, default=1)
+
+    def to(self, device: str, *_: Any, fp16: bool = False, **__: Any) -> None:
+        model: Any = self.translator.model
+        (model.half() if fp16 else model).to(device)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self._stream, self._pushed = self.translator.stream(**self._options, segmentation="manual"), 0
+
+    def policy(self) -> Action:
+        """SimulEval sends the next word after each action, so one WRITE must hold all that is ready."""
+        source, finished = self.states.source, self.states.source_finished
+        words = self._stream.push(" ".join(source[self._pushed :]), final=finished)
+        self._pushed = len(source)
+        return WriteAction(" ".join(word.text for word in words), finished) if words or finished else ReadAction()
