@@ -61,9 +61,10 @@ def test_a_log_in_characters_is_recognised(scored, text, language, tokenizer):  
     assert row["AP"] == pytest.approx(0.5) and row["latency_unit"] == "char" and f"tok:{tokenizer}|" in row["signature"]
 
 
-def test_speech_is_in_milliseconds(scored):
+@pytest.mark.parametrize("source", [["talk.wav", "samplerate: 16000 Hz"], "talk.wav"])
+def test_speech_is_in_milliseconds(scored, source):
     line = {"prediction": "a b", "delays": [500.0, 2e3], "elapsed": [600.0, 2.3e3], "reference": "a b"}
-    row = scored([line | {"source": ["talk.wav"], "source_length": 2000.0}])
+    row = scored([line | {"source": source, "source_length": 2000.0}])
     assert (row["AL"], row["AL_CA"], row["ATD"]) == (750, 950, None) and "source:ms" in row["signature"]
 
 

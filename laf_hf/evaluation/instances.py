@@ -39,7 +39,10 @@ class Instance:
 
     @property
     def is_speech(self) -> bool:
-        return isinstance(self.source, list)
+        """A recording is described by a list, or has a duration that is not its description's number of words."""
+        if isinstance(self.source, list):
+            return True
+        return isinstance(self.source_length, float) and self.source_length != len((self.source or "").split())
 
     def with_references(self, references: Sequence[str]) -> "Instance":
         """Another first reference has a number of tokens that only the model could tell."""

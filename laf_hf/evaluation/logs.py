@@ -61,7 +61,7 @@ def from_line(line: str, position: int) -> Instance:
     reference = _field(record, "reference", (str,), None)
     others = _items(record, "other_references", (str,), [])
     return Instance(
-        index=_field(record, "index", (int,), position),
+        index=_field(record, "index", _NUMBER, position),
         prediction=_field(record, "prediction", (str,)),
         delays=delays,
         source_length=source_length,
