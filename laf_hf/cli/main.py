@@ -16,6 +16,7 @@ _COMMANDS = {
     "train": "Train a model from flags or a YAML recipe",
     "evaluate": "Score quality and lag against references",
     "score": "Score an instances.log again, or compare several",
+    "analyze": "Report on position bias and length prediction",
 }
 
 

@@ -23,6 +23,10 @@ def add_languages(parser: Parser) -> None:
     parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise")
 
 
+def add_beams(parser: Parser) -> None:
+    parser.add_argument("--num-beams", type=int, default=1, metavar="N", help="search once the source has ended")
+
+
 def add_convention(parser: Parser) -> None:
     parser.add_argument(
         "--convention",
@@ -34,7 +38,7 @@ def add_convention(parser: Parser) -> None:
     parser.add_argument("--tokenize", choices=TOKENIZERS, help="BLEU's tokenizer (default: by the target language)")
 
 
-def decoding_parser(command: str, description: str | None, several_models: bool = False) -> Parser:
+def model_parser(command: str, description: str | None, several_models: bool = False) -> Parser:
     parser = Parser(command, description)
     parser.add_argument(
         "--model",
@@ -43,7 +47,6 @@ def decoding_parser(command: str, description: str | None, several_models: bool 
     )
     add_languages(parser)
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
-    parser.add_argument("--num-beams", type=int, default=1, metavar="N", help="search once the source has ended")
     return parser
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from laf_hf.cli.parser import decoding_parser, load_translator
+from laf_hf.cli.parser import add_beams, load_translator, model_parser
 from laf_hf.decoding.utterance import MAX_WORD_CHARACTERS
 from laf_hf.policies.selection import POLICY_NAMES, select_policy
 from laf_hf.stream import Stream, Word
@@ -20,7 +20,8 @@ from laf_hf.translator import Translation
 
 
 def run(argv: list[str]) -> None:
-    parser = decoding_parser("translate", __doc__)
+    parser = model_parser("translate", __doc__)
+    add_beams(parser)
     parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="UTF-8 text (default: standard input)")
     parser.add_argument("--policy", choices=POLICY_NAMES, help="when to write (default: the model's)")
     parser.add_argument("--wait-k", type=int, metavar="K", help="stay K words behind the source")

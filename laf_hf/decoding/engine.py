@@ -81,7 +81,8 @@ class Engine:
         if not grown:
             return
         rows = grown.values()
-        lengths = self._network.read(list(grown), [row.source.ids for row in rows], [row.target[:-1] for row in rows])
+        sources, targets = [row.source.ids for row in rows], [row.target[:-1] for row in rows]
+        lengths = self._network.read(list(grown), sources, targets, [row.true_length for row in rows])
         for (slot, row), length in zip(grown.items(), lengths, strict=True):
             row.length, self._encoded[slot] = length, len(row.source.ids)
             if isinstance(self._network, IncrementalMonotonic):

@@ -58,6 +58,7 @@ class Row:
         self.rules, self.policy, self.source = rules, policy, Reader(rules, pull)
         self.prefix, self.max_tokens = [*rules.config.target_prefix_ids, *prefix], max_tokens
         self.length = 0  # L_i, kept by the engine
+        self.true_length = 0  # J, only if an analysis asks what a perfect length head would give
         self.steps: list[Step] = []
         self.committed = 0
         self.word_ends: list[tuple[int, int]] = []  # for each final word: the index after it, and the chunks pulled

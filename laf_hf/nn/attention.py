@@ -60,10 +60,10 @@ class Attention(nn.Module):
         return self.output(context.transpose(1, 2).flatten(2))
 
     def weights(self, states: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        """The attention's weights, averaged over the heads, [B, I, J]."""
+        """The attention's weights, [B, H, I, J]."""
         queries, keys, _ = self._heads(states, keys_values)
         scores = (queries @ keys.mT * self.scale).masked_fill(~mask[:, None], -torch.inf)
-        return scores.softmax(-1).mean(1)
+        return scores.softmax(-1)
 
     def _heads(self, states: Tensor, keys_values: Tensor) -> tuple[Tensor, ...]:
         """Queries, keys and values, each [B, H, length, D / H]."""

@@ -55,11 +55,14 @@ class IncrementalTransformer:
         for tensor in self._row_state(source):
             tensor[rows] = tensor[origins]
 
-    def read(self, row_numbers: list[int], sources: list[list[int]], targets: list[list[int]]) -> list[int]:
+    def read(
+        self, row_numbers: list[int], sources: list[list[int]], targets: list[list[int]], known: list[int]
+    ) -> list[int]:
         """Bring rows up to date with all the source that they have read, and return each row's new L_i.
 
         Args:
             targets: The decoder inputs that each row has been fed. A bidirectional encoder has them replayed.
+            known: Each row's length where it is to replace the prediction, and otherwise 0.
         """
         rows = self._tensor(row_numbers)
         if self.causal:
@@ -74,6 +77,8 @@ class IncrementalTransformer:
         lengths = delays = self._tensor([len(source) for source in sources])
         if self.network.length_head is not None:
             guesses = self.network.length_head(means.to(self.network.embed_tokens.weight.dtype)).argmax(-1) + 1
+            if any(known):
+                guesses = torch.where(self._tensor(known) > 0, self._tensor(known), guesses)
             finished = self._tensor([source[-1] for source in sources]) == self.config.eos_token_id
             lengths = full_lengths(guesses, delays, finished)
         self.delays[rows], self.all_keys[rows] = delays, self.read_keys[rows] + lengths - delays

@@ -52,7 +52,7 @@ class Layer(nn.Module):
         Args:
             mask: The self-attention keys that each position sees, as `Attention` takes it.
             recall: In decoding, stores the new keys and values [B, I, 2D] and returns all of them, [B, K, 2D].
-            observe: Gets the cross-attention's weights, [B, I, J].
+            observe: Gets the cross-attention's weights as a mean over the heads, [B, I, J].
         """
         inputs = self._enter(self.self_norm, states)
         keys_values = self.self_attention.key_value(inputs)
@@ -62,7 +62,7 @@ class Layer(nn.Module):
         if memory is not None:
             inputs = self._enter(self.cross_norm, states)
             if observe is not None and isinstance(memory, Memory):
-                observe(self.cross_attention.weights(inputs, memory.keys_values, memory.mask))
+                observe(self.cross_attention.weights(inputs, memory.keys_values, memory.mask).mean(1))
             states = self._leave(self.cross_norm, states, self.cross_attention(inputs, *memory))
         inputs = self._enter(self.ffn_norm, states)
         hidden = self.activation(self.ffn_in(inputs))

@@ -34,13 +34,14 @@ class Stops(NamedTuple):
     Args:
         alignment: [B, H, I, J], the chance of each stop; 0 or 1 under thresholds.
         energies: [B, H, I, J], the stop energies without noise.
-        weights: [B, H, I, J], the attention on the source.
+        weights, future_weights: [B, H, I, J] and [B, H, I, L], the attention on the source and on the future.
         stalled: [B, I], whether a head would have walked on past what was read.
     """
 
     alignment: Tensor
     energies: Tensor
     weights: Tensor
+    future_weights: Tensor
     stalled: Tensor
 
 
@@ -105,13 +106,13 @@ class MonotonicAttention(Attention):
             stop_energies = self.stop_bias(stop_energies)
             alignment, stalled = self._align(stop_energies, memory)
             if not self.looks_back:
-                weights, context = alignment, alignment @ values
+                weights, ahead, context = alignment, alignment[..., :0], alignment @ values
             else:
                 future_keys, future_values, _ = self._split(memory.future[None])
                 weigh = _expected_weights if memory.walk.thresholds is None else _decided_weights
                 weights, ahead = weigh(alignment, energies, queries @ future_keys.mT, memory)
                 context = weights @ values + ahead @ future_values
-        memory.record(Stops(alignment, stop_energies, weights, stalled))
+        memory.record(Stops(alignment, stop_energies, weights, ahead, stalled))
         return self.output(context.transpose(1, 2).flatten(2).to(states.dtype))
 
     def _split(self, projected: Tensor) -> tuple[Tensor, ...]:

@@ -1,0 +1,79 @@
+"""Run the paper's analyses of position bias and length prediction, and write them as one page."""
+
+import json
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from laf_hf.analysis.studies import Corpus, Study
+from laf_hf.analysis.traces import fits
+from laf_hf.analysis.word_order import align, inversions, read_links
+from laf_hf.cli.systems import System, load_systems, read_test_set, systems_parser, target_language
+from laf_hf.evaluation.conventions import choose_convention
+from laf_hf.evaluation.instances import Instance
+
+_NO_ALIGNER = "it needs --alignment, or eflomal, which the `align` extra installs"
+
+
+def run(argv: list[str]) -> None:
+    parser = systems_parser("analyze", __doc__)
+    parser.add_argument("--alignment", type=Path, metavar="F", help="links such as 0-1 from source to reference words")
+    parser.add_argument("--line", type=int, metavar="N", help="the line whose attention is drawn, counted from 1")
+    args = parser.parse_args(argv)
+    if find_spec("matplotlib") is None:
+        raise ImportError("laf analyze needs matplotlib, which the `plot` extra installs")
+    from laf_hf.analysis.report import render
+
+    sources, references = read_test_set(args)
+    firsts = [row[0] for row in references]
+    links = read_links(args.alignment, sources, firsts) if args.alignment else None
+    systems = load_systems(args)
+    lines = _lines(args, systems, sources, references)
+    args.output_dir.mkdir(parents=True, exist_ok=True)
+    alignment = args.alignment
+    if links is None and find_spec("eflomal") is not None:
+        align(sources, firsts, alignment := args.output_dir / "eflomal.align")
+        links = read_links(alignment, sources, firsts)
+    corpus = Corpus(
+        lines,
+        choose_convention(firsts, target_language(args, systems)),
+        _NO_ALIGNER if links is None else [inversions(links[line.index]) for line in lines],
+        None if args.line is None else args.line - 1,
+    )
+    numbers = {"source": Path(args.source).name, "alignment": alignment and alignment.name}
+    numbers |= {"sentences": len(lines), "left_out": len(sources) - len(lines)} | _numbers(corpus, systems)
+    (args.output_dir / "analysis.json").write_text(json.dumps(numbers) + "\n", encoding="utf-8")
+    (args.output_dir / "report.html").write_text(render(numbers), encoding="utf-8")
+    print(args.output_dir / "report.html")
+
+
+def _lines(args: Namespace, systems: list[System], sources: list[str], references: list[list[str]]) -> list[Instance]:
+    """The lines that every model takes as one sentence."""
+    lines = []
+    for index, (source, given) in enumerate(zip(sources, references, strict=True)):
+        try:
+            if given[0] and all(fits(system.translator, source) for system in systems):
+                lines.append(Instance(index, "", [], len(source.split()), given, source))
+        except ValueError as error:
+            raise ValueError(f"line {index + 1}: {error}") from None
+    if not lines:
+        raise ValueError("every line is blank, or longer than a model's max_source_length")
+    if args.line is not None and not any(line.index == args.line - 1 for line in lines):
+        raise ValueError(f"--line {args.line} is blank, too long, or not among the {len(sources)} lines")
+    return lines
+
+
+def _numbers(corpus: Corpus, systems: list[System]) -> dict[str, Any]:
+    alike = sum(line.source_length == corpus.common_length for line in corpus.lines)
+    numbers: dict[str, Any] = {
+        "common_length": {"words": corpus.common_length, "sentences": alike},
+        "reference_duplicates": corpus.duplicates([line.references[0] for line in corpus.lines]),
+        "systems": [],
+        "models": [],
+    }
+    for label, translator, policies in systems:
+        study = Study(label, translator, corpus)
+        numbers["systems"] += map(study.of_setting, policies)
+        numbers["models"].append({"name": label, "length_by_lag": study.length_by_lag()})
+    return numbers
