@@ -41,6 +41,14 @@ def test_each_convention_is_named_beside_its_scores(scored):
     assert row["BLEU"] is None
 
 
+def test_a_log_from_the_first_release(scored):
+    line = (
+        '{"index": 0, "prediction": "one two", "delays": [2, 2], "elapsed": [0, 0], "prediction_length": 2, '
+        '"reference": "one", "source": "eins zwei", "source_length": 2, "finish_reason": "length"}'
+    )
+    assert scored([line]).items() >= {"AL": 2, "AP": 2, "length_limited": 1}.items()
+
+
 def test_a_log_as_people_save_it(scored, laf, tmp_path):
     other = LINE | {"index": 1, "prediction": "", "delays": [], "elapsed": [], "reference": "q"}
     clean = scored([LINE, other])

@@ -5,11 +5,13 @@ from typing import Any
 
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
+from simuleval.utils import entrypoint
 
 from laf_hf.policies.selection import POLICY_NAMES
 from laf_hf.translator import Translator
 
 
+@entrypoint
 class LafAgent(TextToTextAgent):
     """Run it with `simuleval --agent-class laf_hf.integrations.simuleval_agent.LafAgent`."""
 
