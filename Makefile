@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	@$(BIN)/python examples/live_demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 # The lower bound in setup.cfg, laid over the environment.
 test-oldest: $(INSTALLED)

@@ -34,6 +34,7 @@ def loss(translator):
 @pytest.mark.parametrize("name", ["marian", "t5"])
 def test_new_parts_are_listed_and_change_nothing_at_first(pretrained, name, caplog):  # F22
     plain = originals.converted(pretrained(name))
+    torch.manual_seed(0)
     with caplog.at_level(logging.INFO, "laf_hf"):
         model = adapted(plain.model, {"length_aware": True}).eval()
     assert "length_head.hidden.weight" in caplog.text and "future_gate.gates" in caplog.text
