@@ -144,7 +144,7 @@ def test_a_stock_logits_processor_applies_to_each_row():
         {"decoder_input_ids": torch.tensor([[5]])},
         {"decoder_input_ids": torch.tensor([[5000]] * 3)},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_what_is_not_supported_is_refused_by_name(option):
     with pytest.raises(ValueError, match=next(iter(option))):
