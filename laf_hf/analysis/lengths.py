@@ -25,10 +25,10 @@ def guesses(traces: Sequence[Trace]) -> list[Guess]:
     It takes the sentences there that are still open at that many words. If there is none, it guesses one more token.
     """
     found = []
+    longest = max((trace.source_words[-1] for trace in traces), default=0)
     for half in (0, 1):
         # The last word comes with the end, unless the model reads in tokens.
         others = [(trace.source_words[-1], len(trace.source_ids)) for trace in traces[1 - half :: 2]]
-        longest = max((trace.source_words[-1] for trace in traces), default=0)
         open_at = ([size for words, size in others if words > read] for read in range(longest + 1))
         table = [(min(multimode(sizes)), median_low(sizes)) if sizes else None for sizes in open_at]
         for trace in traces[half::2]:

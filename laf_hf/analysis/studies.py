@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -41,7 +42,7 @@ class Corpus:
     inversions: Sequence[int] | str
     example: int | None = None
 
-    @property
+    @cached_property
     def common_length(self) -> float:
         return Counter(line.source_length for line in self.lines).most_common(1)[0][0]
 

@@ -45,7 +45,7 @@ def sweep(
     if Full() in policies:
         whole = rows[policies.index(Full())]["BLEU"]
     else:
-        untimed = replace(simulation, speaking_rate=None)
+        untimed = replace(simulation, speaking_rate=None) if simulation.speaking_rate else simulation
         whole = score(_logged(untimed, Full(), convention, folder / _WHOLE_SENTENCES), convention)["BLEU"]
     yield [row | {"whole_sentence_BLEU": whole, "BLEU_kept": row["BLEU"] / whole if whole else None} for row in rows]
 

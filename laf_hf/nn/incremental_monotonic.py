@@ -34,7 +34,8 @@ class IncrementalMonotonic(IncrementalTransformer):
         return self._stalled[row_numbers].tolist()
 
     def _row_state(self, source: bool) -> list[Tensor]:
-        return [*super()._row_state(source), self._stops.data, self._may_stop.data, self._thresholds]
+        steering = [self._may_stop.data, self._thresholds] if source else []
+        return [*super()._row_state(source), self._stops.data, *steering]
 
     def _decode(self, rows: Tensor, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         layers, read, lengths = self.network.decoder, self.read_keys[rows, None], self.all_keys[rows, None]
