@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from laf_hf import Translator
 from laf_hf.text.encoding import encode
 from laf_hf.text.files import read_lines, read_parallel
 from laf_hf.text.live import arriving_words
@@ -91,3 +92,15 @@ def test_an_endless_word_is_refused_without_reading_on():
 
 def test_recogniser_text():
     assert as_recognised("„Wie geht's?“ – T-Shirts, für 3,50 €!") == "wie geht's t-shirts für 3,50 €"
+
+
+def test_a_word_vocabulary_keeps_frequent_words_and_writes_unk_for_the_rest(laf, tmp_path):
+    rows = [("Hà Nội .", "dog, ."), ("Hà selten", "dog, rare"), ("Nội <unk>", "<unk>")]
+    flags = [*toy.TRAIN_FLAGS, *toy.write_corpus(tmp_path, rows), "--min-word-count=2", "--max-steps=1"]
+    laf("train", *flags, "--output-dir", tmp_path / "model")
+    translator = Translator.from_pretrained(tmp_path / "model")
+    tokenizer = translator.tokenizer
+    ids = tokenizer("Hà\tNội selten dog, dog </s> .")["input_ids"]
+    assert len(tokenizer) == 3 + 5 and len(ids) == 7 + 1
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "Hà Nội <unk> dog, <unk> <unk> ."
+    assert translator.model.word_ends[3:].all()

@@ -32,7 +32,7 @@ class Marks:
 
 def end_marks(tokenizer: PreTrainedTokenizerBase) -> Marks:
     """The marks of a tokenizer that we trained."""
-    if "".join(tokenizer.tokenize("one two")) != f"one{_SPACE_BYTE}two{_SPACE_BYTE}":
+    if not re.fullmatch(f"([^{_SPACE_BYTE}]+{_SPACE_BYTE}){{2}}", "".join(tokenizer.tokenize("one two"))):
         raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
     pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
     word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]

@@ -1,20 +1,24 @@
-"""Byte-level BPE that marks the *end* of each word, so a finished word is known without a look at the next."""
+"""A vocabulary that marks the *end* of each word, so a finished word is known without a look at the next."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 PAD, START, EOS = "<pad>", "<s>", "</s>"
+_UNKNOWN_WORD = "<unk>Ġ"  # an ordinary word, so that it is written, and counts against BLEU and for lag
 MIN_VOCAB_SIZE = 256 + 3
 _WHITESPACE = r"[\s\x1c-\x1f]+"  # what str.split() splits on
 # Punctuation stays apart from letters, or "dog," and "dog." would each take a place in the vocabulary.
 _PIECE = r"[\p{L}\p{M}]+ ?|\p{N} ?|[^\p{L}\p{M}\p{N} ]+ ?"
 
 
-def train_tokenizer(texts: Iterable[str], vocab_size: int, show_progress: bool = False) -> PreTrainedTokenizerBase:
-    """Learn one vocabulary of at most `vocab_size` tokens for both languages."""
-    tokenizer = Tokenizer(models.BPE())
+def train_tokenizer(
+    texts: Iterable[str], vocab_size: int, show_progress: bool = False, min_word_count: int | None = None
+) -> PreTrainedTokenizerBase:
+    """Learn at most `vocab_size` tokens for both languages: byte-level BPE, or words seen `min_word_count` times."""
+    tokenizer = Tokenizer(models.WordLevel() if min_word_count else models.BPE())
     tokenizer.normalizer = normalizers.Sequence(
         [
             normalizers.NFC(),
@@ -25,19 +29,22 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int, show_progress: bool =
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(_PIECE), "isolated"),
+            pre_tokenizers.Split(Regex("[^ ]+ " if min_word_count else _PIECE), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
     tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Replace(Regex(r" \z"), "")])
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        min_frequency=2,
-        special_tokens=[PAD, START, EOS],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=show_progress,
-    )
-    tokenizer.train_from_iterator(texts, trainer)
+    options: dict[str, Any] = {"special_tokens": [PAD, START, EOS], "show_progress": show_progress}
+    if min_word_count:
+        by_word = trainers.WordLevelTrainer(vocab_size=vocab_size - 1, min_frequency=min_word_count, **options)
+        tokenizer.train_from_iterator(texts, by_word)
+        vocabulary = tokenizer.get_vocab()
+        vocabulary.setdefault(_UNKNOWN_WORD, len(vocabulary))
+        tokenizer.model = models.WordLevel(vocabulary, _UNKNOWN_WORD)
+    else:
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        by_pair = trainers.BpeTrainer(vocab_size=vocab_size, min_frequency=2, initial_alphabet=alphabet, **options)
+        tokenizer.train_from_iterator(texts, by_pair)
     tokenizer.post_processor = processors.TemplateProcessing(
         single=f"$A {EOS}", special_tokens=[(EOS, tokenizer.token_to_id(EOS))]
     )

@@ -1,20 +1,17 @@
 """The settings of a training run. Flags beat the recipe, which beats the defaults of the size."""
 
 import argparse
-import difflib
-import json
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-import yaml
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.utils import is_torch_bf16_gpu_available
 
 from laf_hf.configuration_laf import ENCODERS, SCHEDULES, SIZES, UNITS
-from laf_hf.text.files import expecting_utf8
 from laf_hf.text.tokenizer import MIN_VOCAB_SIZE
+from laf_hf.train.recipes import as_flags, checked_keys, read_yaml
 
 
 def _option(text: str, default: Any = None, **more: Any) -> Any:
@@ -46,6 +43,7 @@ class ModelArguments:
     license: str | None = _option("The licence that the model card states (default: the base model's).")
     tokenizer: str | None = _option("Reuse the tokenizer of this laf-hf model, instead of training one.")
     vocab_size: int | None = _option("The most tokens in a trained tokenizer.")
+    min_word_count: int | None = _option("In place of BPE, a token for each word seen this often, and <unk>.")
     policy: str | None = _option(
         "The training schedule (default: wait-k, or multipath for a pretrained translator).", choices=SCHEDULES
     )
@@ -126,11 +124,24 @@ def parse_arguments(argv: list[str]) -> Arguments:
     settings = {}
     if argv and not argv[0].startswith("-"):
         recipe, *argv = argv
-        try:
-            settings = _parse_flags(_recipe_flags(Path(recipe)))
-        except ValueError as error:
-            raise ValueError(f"in the recipe {recipe}: {error}") from None
-    settings |= _parse_flags(argv)
+        settings = read_recipe(Path(recipe))
+    return complete_arguments(settings | parse_flags(argv))
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    try:
+        return parse_recipe(read_yaml(path))
+    except ValueError as error:
+        raise ValueError(f"in the recipe {path}: {error}") from None
+
+
+def parse_recipe(entries: Any) -> dict[str, Any]:
+    """Only the settings that a recipe's entries name."""
+    names = [item.name for group in _GROUPS for item in fields(group)]
+    return parse_flags(list(as_flags(checked_keys(entries, names))))
+
+
+def complete_arguments(settings: dict[str, Any]) -> Arguments:
     if "output_dir" not in settings:
         raise ValueError("--output-dir is required")
     given = frozenset(settings)
@@ -143,7 +154,7 @@ def parse_arguments(argv: list[str]) -> Arguments:
     return Arguments(*groups, given=given)  # type: ignore[misc]
 
 
-def _parse_flags(argv: list[str]) -> dict[str, Any]:
+def parse_flags(argv: list[str]) -> dict[str, Any]:
     """Only the settings that `argv` names."""
     parser = _Parser(
         _GROUPS,
@@ -157,37 +168,6 @@ def _parse_flags(argv: list[str]) -> dict[str, Any]:
     blank = {item.name: unset for group in _GROUPS for item in fields(group)}
     parsed = parser.parse_args(argv, argparse.Namespace(**blank))
     return {name: value for name, value in vars(parsed).items() if value is not unset}
-
-
-def _recipe_flags(path: Path) -> list[str]:
-    """A recipe as flags, so that both get the same conversions and checks."""
-    try:
-        with expecting_utf8(path):
-            text = path.read_text(encoding="utf-8-sig")
-        recipe = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise ValueError(f"not valid YAML: {error}") from None
-    if not isinstance(recipe, dict):
-        raise ValueError("expected lines of the form `name: value`")
-    # Loading keeps only the last of two equal keys, so look at the nodes.
-    root: Any = yaml.compose(text, yaml.SafeLoader)
-    keys = [key.value.replace("-", "_") for key, _ in root.value]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise ValueError(f"the key {repeated[0]!r} stands twice")
-    names = [item.name for group in _GROUPS for item in fields(group)]
-    flags = []
-    for key, value in recipe.items():
-        name = str(key).replace("-", "_")
-        if name not in names:
-            close = difflib.get_close_matches(name.lower(), names, n=1)
-            raise ValueError(f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-        if isinstance(value, list):
-            flags += [f"--{name}", *map(str, value)]
-        elif value is False and name.endswith(("_strategy", "_lang")):
-            flags.append(f"--{name}=no")  # YAML reads a bare `no` as false
-        elif value is not None:
-            flags.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
-    return flags
 
 
 def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
@@ -217,6 +197,7 @@ def _check(settings: dict[str, Any]) -> None:
             "batch_tokens",
             "average_last",
             "wait_k",
+            "min_word_count",
             "lora_rank",
             "gradient_accumulation_steps",
             "per_device_train_batch_size",

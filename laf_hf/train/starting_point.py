@@ -18,6 +18,7 @@ from laf_hf.train.examples import tokenizer_texts
 _SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
 _FIXED_BY_WEIGHTS = (*_SHAPE, "max_source_length")
 _MONOTONIC = ("latency_weight", "variance_weight", "stop_noise", "stop_bias", "latency_warmup_steps")
+_VOCABULARY = {"vocab_size", "min_word_count"}
 _LANGUAGES = ("source_lang", "target_lang")
 _FLAG_OF_SETTING = {"schedule": "policy", "label_smoothing": "label_smoothing_factor"}
 
@@ -25,7 +26,7 @@ _FLAG_OF_SETTING = {"schedule": "policy", "label_smoothing": "label_smoothing_fa
 def config_settings(arguments: Arguments) -> dict[str, Any]:
     """The config fields that the run sets. Checked here, before any long work."""
     settings = asdict(arguments.model)
-    for name in ("size", "model", "tokenizer", "vocab_size", "lora_rank", "license"):
+    for name in ("size", "model", "tokenizer", "vocab_size", "min_word_count", "lora_rank", "license"):
         del settings[name]
     settings["schedule"] = settings.pop("policy")
     settings |= {"source_lang": arguments.data.source_lang, "target_lang": arguments.data.target_lang}
@@ -42,9 +43,9 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
         max_length = LafConfig.from_size(options.size, **settings).max_source_length
         assert options.vocab_size is not None  # each size has a default
         texts = tokenizer_texts(pairs, max_length)
-        tokenizer = train_tokenizer(texts, options.vocab_size, show_progress=not are_progress_bars_disabled())
-    elif "vocab_size" in arguments.given:
-        raise ValueError("--vocab-size cannot change a given --tokenizer")
+        tokenizer = train_tokenizer(texts, options.vocab_size, not are_progress_bars_disabled(), options.min_word_count)
+    elif clashes := sorted(arguments.given & _VOCABULARY):
+        raise ValueError(f"{flag(clashes[0])} cannot change a given --tokenizer")
     else:
         tokenizer = load_tokenizer(options.tokenizer)
     model = LafForSimultaneousTranslation(LafConfig.from_size(options.size, vocab_size=len(tokenizer), **settings))
@@ -53,7 +54,7 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
 
 
 def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Checkpoint:
-    if clashes := sorted(arguments.given & {"tokenizer", "vocab_size"}):
+    if clashes := sorted(arguments.given & {"tokenizer", *_VOCABULARY}):
         raise ValueError(f"{flag(clashes[0])} cannot be combined with --model, which has its own")
     model, tokenizer = _load_for_pair(name, settings)
     config = model.config
