@@ -129,7 +129,7 @@ class Translator(Uploads):
         return (translation for translation, _ in self._decoded(sentences, policy, num_beams))
 
     def _decoded(
-        self, sentences: Iterable[str], policy: Policy, num_beams: int, first_line: int = 1
+        self, sentences: Iterable[str], policy: Policy, num_beams: int, first_line: int = 1, true_length: bool = False
     ) -> Iterator[tuple[Translation, Utterance]]:
         """Translate lazily and in order. The lines before a refused one are still yielded."""
         check_beams(num_beams)
@@ -144,7 +144,7 @@ class Translator(Uploads):
                 except ValueError as error:
                     refusal = ValueError(f"line {number}: {error}")
                     break
-                utterances.append(Utterance(engine, policy, self.tokenizer))
+                utterances.append(Utterance(engine, policy, self.tokenizer, true_length))
                 utterances[-1].push(words, final=True)
             for (_, sentence), utterance in zip(group, utterances, strict=False):
                 while utterance.is_in_flight and engine.step():  # no further, so that the caller can show progress

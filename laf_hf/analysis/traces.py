@@ -61,11 +61,9 @@ def trace(
         started = []
         for line in group:
             words = encode_words(tokenizer, str(line.source), rules.config.max_source_length)
-            utterance = Utterance(engine, policy, tokenizer)
+            utterance = Utterance(engine, policy, tokenizer, true_length)
             utterance.push(words, final=True)
-            sizes = [*map(len, words), 1]
-            engine.joined[-1].true_length = sum(sizes) if true_length else 0
-            started.append((line, utterance, engine.joined[-1], sizes))
+            started.append((line, utterance, engine.joined[-1], [*map(len, words), 1]))
         for line, utterance, row, sizes in started:
             while utterance.is_in_flight:
                 engine.step()

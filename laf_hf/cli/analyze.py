@@ -9,9 +9,10 @@ from typing import Any
 from laf_hf.analysis.studies import Corpus, Study
 from laf_hf.analysis.traces import fits
 from laf_hf.analysis.word_order import align, inversions, read_links
-from laf_hf.cli.systems import System, load_systems, read_test_set, systems_parser, target_language
+from laf_hf.cli.systems import System, load_systems, systems_parser, target_language
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.instances import Instance
+from laf_hf.text.files import read_test_set
 
 _NO_ALIGNER = "it needs --alignment, or eflomal, which the `align` extra installs"
 
@@ -25,7 +26,7 @@ def run(argv: list[str]) -> None:
         raise ImportError("laf analyze needs matplotlib, which the `plot` extra installs")
     from laf_hf.analysis.report import render
 
-    sources, references = read_test_set(args)
+    sources, references = read_test_set(args.source, args.reference)
     firsts = [row[0] for row in references]
     links = read_links(args.alignment, sources, firsts) if args.alignment else None
     systems = load_systems(args)

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from laf_hf.cli.parser import add_beams, add_convention
-from laf_hf.cli.systems import load_systems, read_test_set, systems_parser, target_language
+from laf_hf.cli.systems import load_systems, systems_parser, target_language
 from laf_hf.decoding.engine import check_beams
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import sweep
 from laf_hf.evaluation.table import print_table, write_table
+from laf_hf.text.files import read_test_set
 
 logger = logging.getLogger(__name__)
 
 
 def run(argv: list[str]) -> None:
     args = _parse(argv)
-    sources, references = read_test_set(args)
+    sources, references = read_test_set(args.source, args.reference)
     systems = load_systems(args)
     firsts, language = [row[0] for row in references], target_language(args, systems)
     convention = choose_convention(firsts, language, args.convention, args.latency_unit, args.tokenize)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "evaluate": "Score quality and lag against references",
     "score": "Score an instances.log again, or compare several",
     "analyze": "Report on position bias and length prediction",
+    "study": "Train and score a set of recipes, and compare them at equal lag",
 }
 
 

@@ -9,7 +9,6 @@ from laf_hf.cli.parser import Parser, load_translator, model_parser
 from laf_hf.evaluation.settings import choose_settings
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import POLICY_NAMES
-from laf_hf.text.files import read_lines, read_references
 from laf_hf.translator import Translator
 
 
@@ -36,16 +35,6 @@ def systems_parser(command: str, description: str | None) -> Parser:
         help="the values of an adaptive policy's dial; name the policy if there are several, as in align-att=2",
     )
     return parser
-
-
-def read_test_set(args: Namespace) -> tuple[list[str], list[list[str]]]:
-    """The sources, and the references of each."""
-    sources = list(read_lines(args.source))
-    references = read_references(args.reference, args.source, len(sources))
-    for path, lines in ((args.source, sources), (args.reference[0], [row[0] for row in references])):
-        if not any(line.strip() for line in lines):
-            raise ValueError(f"{path} holds no sentences")
-    return sources, references
 
 
 def load_systems(args: Namespace) -> list[System]:

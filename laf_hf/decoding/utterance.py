@@ -50,12 +50,14 @@ class Utterance:
     """Feeds rows of `engine`, starting a new one whenever the source reaches the length limit.
 
     Args:
+        true_length: The paper's oracle, for a source that is pushed whole: the model is told J in place of its guess.
         source_tokens, token_delays: J and each g(i) of the rows collected to their end, with eos on both sides.
     """
 
     engine: Engine
     policy: Policy
     tokenizer: PreTrainedTokenizerBase
+    true_length: bool = False
     words_pushed: int = 0
     finish_reason: str = "eos"
     source_tokens: int = 0
@@ -79,6 +81,7 @@ class Utterance:
             segment.chunks.append(list(ids))
             segment.words += 1
             segment.tokens += len(ids)
+            segment.row.true_length = segment.tokens + 1 if self.true_length else 0
             self.words_pushed += 1
         if final and words:
             self._segments[-1].chunks[-1].append(config.eos_token_id)

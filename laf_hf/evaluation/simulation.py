@@ -25,6 +25,7 @@ class Simulation:
     Args:
         references: For each source, its references.
         speaking_rate: Source words a second. If set, the time spent computing is measured.
+        true_length: Tell the model each source's length, as the paper's oracle does. Only without `speaking_rate`.
     """
 
     translator: Translator
@@ -32,10 +33,12 @@ class Simulation:
     references: Sequence[Sequence[str]]
     num_beams: int = 1
     speaking_rate: float | None = None
+    true_length: bool = False
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with anything but the text that could change a line's result."""
-        settings = (self._model_digest, policy, self.num_beams, self.speaking_rate, __version__)
+        settings: tuple = (self._model_digest, policy, self.num_beams, self.speaking_rate, __version__)
+        settings += ("true length",) * self.true_length
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
@@ -45,7 +48,9 @@ class Simulation:
             for index in range(start, len(self.sources)):
                 yield self._timed(index, Utterance(engine, policy, self.translator.tokenizer), self.speaking_rate)
         else:
-            results = self.translator._decoded(self.sources[start:], policy, self.num_beams, first_line=start + 1)
+            results = self.translator._decoded(
+                self.sources[start:], policy, self.num_beams, start + 1, self.true_length
+            )
             for index, (translation, utterance) in enumerate(results, start):
                 yield self._instance(index, translation.text, translation.delays, utterance)
 

@@ -40,17 +40,17 @@ def sweep(
             "num_beams": simulation.num_beams,
             "policy_unit": simulation.translator.config.unit,
         }
-        rows.append(setting | score(_logged(simulation, policy, convention, folder / name / LOG_NAME), convention))
+        rows.append(setting | score(logged(simulation, policy, convention, folder / name / LOG_NAME), convention))
         yield rows
     if Full() in policies:
         whole = rows[policies.index(Full())]["BLEU"]
     else:
         untimed = replace(simulation, speaking_rate=None) if simulation.speaking_rate else simulation
-        whole = score(_logged(untimed, Full(), convention, folder / _WHOLE_SENTENCES), convention)["BLEU"]
+        whole = score(logged(untimed, Full(), convention, folder / _WHOLE_SENTENCES), convention)["BLEU"]
     yield [row | {"whole_sentence_BLEU": whole, "BLEU_kept": row["BLEU"] / whole if whole else None} for row in rows]
 
 
-def _logged(simulation: Simulation, policy: Policy, convention: Convention, path: Path) -> list[Instance]:
+def logged(simulation: Simulation, policy: Policy, convention: Convention, path: Path) -> list[Instance]:
     """Every line's result. Those that `path` does not hold yet are added to it as they finish."""
     run, unit = simulation.fingerprint(policy), "char" if convention.unit == "char" else "word"
     instances, size = _finished(simulation, run, unit, path)

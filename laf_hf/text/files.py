@@ -41,6 +41,16 @@ def read_references(paths: list[str], aligned_with: str | Path, count: int) -> l
     return [list(row) for row in zip(*files, strict=True)]
 
 
+def read_test_set(source: str, reference_files: list[str]) -> tuple[list[str], list[list[str]]]:
+    """The sources, and the references of each."""
+    sources = list(read_lines(source))
+    references = read_references(reference_files, source, len(sources))
+    for path, lines in ((source, sources), (reference_files[0], [row[0] for row in references])):
+        if not any(line.strip() for line in lines):
+            raise ValueError(f"{path} holds no sentences")
+    return sources, references
+
+
 def _check_aligned(first: str | Path, first_count: int, second: str | Path, second_count: int) -> None:
     if first_count != second_count:
         raise ValueError(f"{first} has {first_count} lines but {second} has {second_count}; they must be aligned")

@@ -1,0 +1,1 @@
+"""A set of recipes, trained, scored and compared at equal lag."""

@@ -1,0 +1,111 @@
+"""A study's training runs, each in a process of its own."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from tqdm import tqdm
+
+from laf_hf.train import checkpoints
+
+_CORPORA = ("train_source", "train_target", "train_file", "valid_source", "valid_target", "valid_file")
+_POLL_SECONDS = 0.5
+_TAIL_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Run:
+    """Its folder is named after its settings and data, so equal runs are shared and a changed one is trained anew."""
+
+    folder: Path
+    settings: dict[str, Any] = field(compare=False)
+
+    @classmethod
+    def under(cls, study_folder: Path, settings: dict[str, Any]) -> "Run":
+        contents = {name: [_digest(Path(path)) for path in settings[name]] for name in _CORPORA if name in settings}
+        digest = hashlib.sha256(json.dumps(settings | contents, sort_keys=True).encode()).hexdigest()[:10]
+        return cls(study_folder / "models" / f"{settings.get('policy', 'model')}-{settings['seed']}-{digest}", settings)
+
+    @property
+    def is_trained(self) -> bool:
+        return checkpoints.is_complete(self.folder)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "train.log"
+
+    def write_recipe(self) -> Path:
+        """A recipe with which `laf train` starts the run, or goes on from its last checkpoint."""
+        resumes = any(map(checkpoints.is_complete, checkpoints.checkpoint_folders(self.folder)))
+        how = "resume_from_checkpoint" if resumes else "overwrite_output_dir"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / "recipe.yaml"
+        path.write_text(yaml.safe_dump(self.settings | {"output_dir": str(self.folder), how: True}), encoding="utf-8")
+        return path
+
+
+def train_all(runs: Sequence[Run], jobs: int, accelerate_config: Path | None) -> list[Run]:
+    """Train `jobs` at a time. Returns those that failed, since one failure should not cost a night's other runs."""
+    waiting, failed = list(runs), []
+    running: dict[Run, subprocess.Popen] = {}
+    with tqdm(desc="Training", total=len(runs), unit="run", disable=None) as bar:
+        try:
+            while waiting or running:
+                while waiting and len(running) < jobs:
+                    run = waiting.pop(0)
+                    running[run] = _start(run, jobs, accelerate_config)
+                    bar.write(f"Training, with its log in {run.log}", sys.stderr)
+                time.sleep(_POLL_SECONDS)
+                for run in [run for run, process in running.items() if process.poll() is not None]:
+                    if running.pop(run).returncode:
+                        failed.append(run)
+                        bar.write(f"{run.folder.name} failed: {last_line(run.log)}", sys.stderr)
+                    bar.update()
+                bar.set_postfix_str("; ".join(share for run in running for share in _share_done(run)))
+        finally:
+            for process in running.values():
+                process.terminate()
+                process.wait()
+    return failed
+
+
+def last_line(log: Path) -> str:
+    with open(log, "rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        return "".join(file.read().decode(errors="replace").strip().splitlines()[-1:])
+
+
+def _start(run: Run, jobs: int, accelerate_config: Path | None) -> subprocess.Popen:
+    launcher = ["-m", "accelerate.commands.launch", f"--config_file={accelerate_config}"] if accelerate_config else []
+    command = [sys.executable, *launcher, "-m", "laf_hf.cli", "train", str(run.write_recipe())]
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // jobs))} if jobs > 1 else {}
+    with open(run.log, "ab") as log:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | threads)
+
+
+def _share_done(run: Run) -> Iterator[str]:
+    """The percentage on the run's own progress bar, if that is its latest output."""
+    share, found, _ = last_line(run.log).partition("%|")
+    if found:
+        yield share.strip() + "%"
+
+
+def _digest(path: Path) -> str:
+    status = path.stat()
+    return _read_digest(path.resolve(), status.st_mtime_ns, status.st_size)
+
+
+@lru_cache
+def _read_digest(path: Path, *_version: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
