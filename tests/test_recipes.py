@@ -1,0 +1,44 @@
+"""The recipes and studies under training/, on small files where they expect their corpora."""
+
+import re
+from pathlib import Path
+
+import pytest
+import toy
+
+from laf_hf import Translator
+from laf_hf.study.plan import read_study
+
+TRAINING = Path(__file__).parents[1] / "training"
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    (tmp_path / "training").symlink_to(TRAINING)
+    sides = ["\n".join(side) + "\n" for side in zip(*toy.pairs(40), strict=True)]
+    for file in TRAINING.glob("*/*.yaml"):
+        for name in re.findall(r"data/[\w./-]+", file.read_text()):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(sides[name.endswith(".en")], encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("path", sorted(TRAINING.glob("studies/*.yaml")), ids=lambda path: path.stem)
+def test_a_study_compares_systems_of_equal_size_data_and_steps(checkout, path):
+    systems = read_study(path, None, {}).systems
+    method = {"policy", "wait_k", "latency_weight", "seed", "length_aware", "detach_length_head"}
+    method |= {"train_on_predicted_length"}
+    shared = [
+        {name: value for name, value in run.settings.items() if name not in method}
+        for system in systems
+        for run in system.all_runs
+    ]
+    assert len(shared) > 1 and all(settings == shared[0] for settings in shared)
+
+
+@pytest.mark.parametrize("name", ["iwslt15-small", "wmt15-base", "wmt15-big"])
+def test_a_recipe_of_the_paper_trains_its_form_of_laf(checkout, laf, name):
+    shape = [item for key, value in toy.SHAPE.items() for item in (f"--{key}", value)]
+    laf("train", f"training/recipes/{name}.yaml", *shape, "--max-steps", 2, "--batch-tokens", 100, "--use-cpu")
+    config = Translator.from_pretrained(f"runs/{name}").config
+    assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, False, "token", 0.3)

@@ -1,0 +1,40 @@
+# Each of the paper's systems. Not yet run at full scale: see docs/paper-scale.md.
+output_dir: runs/wmt15-base-study
+recipe: training/recipes/wmt15-base.yaml
+convention: paper
+tests:
+  newstest2015: {source: data/wmt15/newstest2015.de, reference: data/wmt15/newstest2015.en}
+
+systems:
+  Full-sentence:
+    recipe: {policy: full, length_aware: false}
+  Wait-k:
+    recipe: {length_aware: false}
+    vary: {wait_k: [1, 3, 5, 7, 9]}
+  Test-time wait-k:
+    recipe: {policy: full, length_aware: false}
+    wait_k: [1, 3, 5, 7, 9]
+    baseline: Wait-k
+  Wait-k + LAF:
+    vary: {wait_k: [1, 3, 5, 7, 9]}
+    baseline: Wait-k
+  Pred LAF:
+    recipe: {train_on_predicted_length: true}
+    baseline: Wait-k
+  Oracle LAF:
+    true_length: true
+    baseline: Wait-k
+  MMA:
+    recipe: {policy: mma-il, length_aware: false}
+    vary: {latency_weight: [0.4, 0.2, 0.1, 0.04, 0.02]}
+  MMA + LAF:
+    recipe: {policy: mma-il}
+    vary: {latency_weight: [0.4, 0.2, 0.1, 0.04, 0.02]}
+    baseline: MMA
+  Multipath:
+    recipe: {policy: multipath, length_aware: false}
+    wait_k: [1, 3, 5, 7, 9]
+  Multipath + LAF:
+    recipe: {policy: multipath}
+    wait_k: [1, 3, 5, 7, 9]
+    baseline: Multipath
