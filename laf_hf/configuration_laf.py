@@ -45,7 +45,7 @@ class LafConfig(PreTrainedConfig):
         detach_length_head: Keep the length loss's gradient out of the encoder. `False` is the paper's form.
         length_loss_weight: Weight of eq. 11 in eq. 13.
         train_on_predicted_length: Fill to the predicted length in training too, instead of the true one (eq. 12).
-        gated_future: Pass the future positions through a learned gate. Set when LAF is added to a trained model.
+        gated_future: Pass the future positions through a learned gate, which starts shut. `laf train` sets it.
         encoder: `causal` encodes each token once. `bidirectional` encodes the prefix anew on each READ.
         policy, threshold: The default policy's name and dial. By default `schedule` decides.
         schedule: What each target token sees in training: `wait-k`, `multipath`, `full`, or what monotonic heads

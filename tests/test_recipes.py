@@ -27,7 +27,7 @@ def checkout(tmp_path, monkeypatch):
 def test_a_study_compares_systems_of_equal_size_data_and_steps(checkout, path):
     systems = read_study(path, None, {}).systems
     method = {"policy", "wait_k", "latency_weight", "seed", "length_aware", "detach_length_head"}
-    method |= {"train_on_predicted_length"}
+    method |= {"train_on_predicted_length", "laf_form"}
     shared = [
         {name: value for name, value in run.settings.items() if name not in method}
         for system in systems

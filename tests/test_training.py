@@ -252,3 +252,43 @@ def test_each_recipe_runs(laf, corpus, tmp_path, recipe):
     valid = [flag.replace("--train-", "--valid-") for flag in corpus]
     laf("train", recipe, *corpus, *valid, "--max-steps=1", "--output-dir", tmp_path)
     assert logged(tmp_path, "eval_loss")[0] > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "gated_detached_predicted"),
+    [
+        ([], (True, True, True)),
+        (["--laf-form=paper"], (False, False, False)),
+        (["--laf-form=detached"], (False, True, False)),
+        (["--laf-form=gated", "--train-on-predicted-length=false"], (True, True, False)),
+        # Without a form, these two keep the meaning that stored recipes rely on.
+        (["--detach-length-head=false"], (False, False, False)),
+        (["--train-on-predicted-length=true"], (False, True, True)),
+    ],
+)
+def test_the_forms_of_laf(laf, corpus, tmp_path, flags, gated_detached_predicted):
+    laf(*TRAIN, *corpus, *flags, "--max-steps=1", "--output-dir", tmp_path)
+    config = Translator.from_pretrained(tmp_path).config
+    assert (
+        config.gated_future,
+        config.detach_length_head,
+        config.train_on_predicted_length,
+    ) == gated_detached_predicted
+    assert ("model.future_gate.gates" in weights(tmp_path)) == config.gated_future
+
+
+def test_a_run_without_a_gate_resumes_without_one(laf, refused, corpus, tmp_path):
+    run = [*TRAIN, *corpus, "--output-dir", tmp_path]
+    laf(*run, "--laf-form=detached", "--max-steps=1")
+    assert "has no gate" in refused(*run, "--max-steps=2", "--resume-from-checkpoint=true", "--laf-form=gated")
+    laf(*run, "--max-steps=2", "--resume-from-checkpoint=true")
+    assert not Translator.from_pretrained(tmp_path).config.gated_future
+
+
+def test_a_gate_added_to_a_length_aware_model_leaves_its_output(laf, learned, corpus, tmp_path):
+    flags = ["--laf-form=gated", "--learning-rate=0", "--max-steps=1", "--use-cpu"]
+    laf("train", "--model", toy.FORMAT_1, *corpus, *flags, "--output-dir", tmp_path)
+    tuned = Translator.from_pretrained(tmp_path).model
+    batch = learned.tokenizer(["eins zwei drei vier"], text_target=["one two three four"], return_tensors="pt")
+    assert tuned.config.gated_future and not learned.config.gated_future
+    torch.testing.assert_close(tuned(**batch, wait_k=1).logits, learned.model(**batch, wait_k=1).logits)

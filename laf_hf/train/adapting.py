@@ -7,6 +7,7 @@ import torch
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.train.arguments import LAF_FORMS
 
 logger = logging.getLogger(__name__)
 
@@ -15,10 +16,10 @@ _NEW_PARTS = ("length_head", "future_gate", "stop_query", "stop_key", "stop_bias
 
 
 def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> LafForSimultaneousTranslation:
-    """A model with `settings` and the same weights. LAF is added behind a shut gate, so the output stays the same."""
+    """A model with `settings` and the same weights. A new gate starts where it leaves the output as it was."""
     old = model.config
     if settings.get("length_aware") and not old.length_aware:
-        settings = {"gated_future": True, "train_on_predicted_length": True} | settings
+        settings = LAF_FORMS["gated"] | settings
     new = LafForSimultaneousTranslation(LafConfig.from_dict(old.to_dict() | settings))
     added, dropped = new.load_state_dict(model.state_dict(), strict=False)
     for label, names in (("New", added), ("Dropped", dropped)):
@@ -28,8 +29,11 @@ def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> L
         network: Any = new.model
         last_norm = network.encoder[-1].ffn_norm if old.architecture.post_norm else network.encoder_norm
         with torch.no_grad():
-            # A sinusoid's mean square is 1/2, so this gives the future positions the size of the encoder's states.
-            network.future_gate.scale.copy_(last_norm.weight * 2**0.5)
+            if old.attends_to_future:
+                network.future_gate.gates.fill_(1)
+            else:
+                # A sinusoid's mean square is 1/2, so this gives the future positions the size of the encoder's states.
+                network.future_gate.scale.copy_(last_norm.weight * 2**0.5)
     return new
 
 

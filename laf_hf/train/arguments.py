@@ -13,6 +13,12 @@ from laf_hf.configuration_laf import ENCODERS, SCHEDULES, SIZES, UNITS
 from laf_hf.text.tokenizer import MIN_VOCAB_SIZE
 from laf_hf.train.recipes import as_flags, checked_keys, read_yaml
 
+LAF_FORMS = {
+    "gated": {"gated_future": True, "detach_length_head": True, "train_on_predicted_length": True},
+    "detached": {"gated_future": False, "detach_length_head": True, "train_on_predicted_length": False},
+    "paper": {"gated_future": False, "detach_length_head": False, "train_on_predicted_length": False},
+}
+
 
 def _option(text: str, default: Any = None, **more: Any) -> Any:
     return field(default=default, metadata={"help": text, **more})
@@ -51,6 +57,9 @@ class ModelArguments:
     wait_k: int | None = _option("The k of wait-k training, of validation, and of decoding by default (default: 3).")
     unit: str | None = _option("What k counts (default: word).", choices=UNITS)
     length_aware: bool | None = _option("false trains the plain baseline.")
+    laf_form: str | None = _option(
+        "The form of LAF. A new model's is gated, or detached with one of the next two flags.", choices=tuple(LAF_FORMS)
+    )
     detach_length_head: bool | None = _option("false lets the length loss train the encoder, as in the paper.")
     train_on_predicted_length: bool | None = _option("true fills to the predicted length in training too.")
     length_loss_weight: float | None = _option("The weight of the length loss (default: 1).")

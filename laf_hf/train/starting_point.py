@@ -12,7 +12,7 @@ from laf_hf.loading import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.text.tokenizer import train_tokenizer
 from laf_hf.train.adapting import adapted
-from laf_hf.train.arguments import Arguments, flag
+from laf_hf.train.arguments import LAF_FORMS, Arguments, flag
 from laf_hf.train.examples import tokenizer_texts
 
 _SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
@@ -32,13 +32,17 @@ def config_settings(arguments: Arguments) -> dict[str, Any]:
     settings |= {"source_lang": arguments.data.source_lang, "target_lang": arguments.data.target_lang}
     if arguments.model.model is None or "label_smoothing_factor" in arguments.given:
         settings["label_smoothing"] = arguments.training.label_smoothing_factor
-    settings = {name: value for name, value in settings.items() if value is not None}
+    form = LAF_FORMS.get(settings.pop("laf_form"), {})
+    settings = form | {name: value for name, value in settings.items() if value is not None}
     LafConfig.from_size(arguments.model.size, **settings)
     return settings
 
 
 def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) -> Checkpoint:
     options = arguments.model
+    # Not the config's defaults, which say what a checkpoint or a recipe that names only part of a form has meant.
+    if settings.get("length_aware", True) and not settings.keys() & LAF_FORMS["gated"]:
+        settings = settings | LAF_FORMS["gated"]
     if options.tokenizer is None:
         max_length = LafConfig.from_size(options.size, **settings).max_source_length
         assert options.vocab_size is not None  # each size has a default
@@ -90,4 +94,6 @@ def _load_for_pair(name: str | Path, settings: dict[str, Any]) -> Checkpoint:
 def _refuse_changes(config: LafConfig, settings: dict[str, Any], origin: str | Path) -> None:
     for name, value in settings.items():
         if (stored := getattr(config, name)) != value:
+            if name == "gated_future":
+                raise ValueError(f"--laf-form does not fit {origin}, which has {'a' if stored else 'no'} gate")
             raise ValueError(f"{flag(_FLAG_OF_SETTING.get(name, name))} is {value}, but {origin} has {stored}")

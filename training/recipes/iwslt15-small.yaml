@@ -13,7 +13,7 @@ size: small
 policy: wait-k
 wait_k: 5
 unit: token
-detach_length_head: false
+laf_form: paper
 
 batch_tokens: 4096
 gradient_accumulation_steps: 4  # divide by the number of GPUs

@@ -1,0 +1,71 @@
+# The paper's systems at equal size, data and steps. docs/study.md has the results.
+output_dir: runs/multi30k-study
+recipe:
+  source_lang: de
+  target_lang: en
+  train_source: data/multi30k/train.de
+  train_target: data/multi30k/train.en
+  size: tiny
+  max_steps: 2400
+  policy: multipath
+tests:
+  test2016: {source: data/multi30k/test2016.de, reference: data/multi30k/test2016.en}
+
+systems:
+  Multipath:
+    recipe: {length_aware: false}
+    seeds: &three [42, 1, 2]
+    wait_k: &lags [1, 3, 5]
+  Multipath + paper's LAF:
+    recipe: {laf_form: paper}
+    seeds: *three
+    wait_k: *lags
+    baseline: Multipath
+  Multipath + gated LAF:
+    recipe: {laf_form: gated}
+    seeds: *three
+    wait_k: *lags
+    baseline: Multipath
+  Multipath + detached LAF:
+    recipe: {laf_form: detached}
+    seeds: [42, 1]
+    wait_k: *lags
+    baseline: Multipath
+  Oracle LAF:
+    recipe: {laf_form: detached}
+    seeds: [42, 1]
+    true_length: true
+    wait_k: *lags
+    baseline: Multipath
+  Pred LAF:
+    recipe: {laf_form: detached, train_on_predicted_length: true}
+    wait_k: *lags
+    baseline: Multipath
+
+  Full-sentence:
+    recipe: {policy: full, length_aware: false}
+  Wait-k:
+    recipe: {policy: wait-k, length_aware: false}
+    vary: {wait_k: *lags}
+  Test-time wait-k:
+    recipe: {policy: full, length_aware: false}
+    wait_k: *lags
+    baseline: Wait-k
+  Wait-k + detached LAF:
+    recipe: {policy: wait-k, laf_form: detached}
+    vary: {wait_k: *lags}
+    baseline: Wait-k
+  Wait-3 + gated LAF:
+    recipe: {policy: wait-k, wait_k: 3, laf_form: gated}
+    baseline: Wait-k
+
+  MMA:
+    recipe: {policy: mma-il, length_aware: false}
+    vary: {latency_weight: &weights [0.4, 0.1, 0.02]}
+  MMA + detached LAF:
+    recipe: {policy: mma-il, laf_form: detached}
+    vary: {latency_weight: *weights}
+    baseline: MMA
+  MMA + gated LAF:
+    recipe: {policy: mma-il, latency_weight: 0.1, laf_form: gated}
+    baseline: MMA
