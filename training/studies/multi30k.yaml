@@ -26,19 +26,14 @@ systems:
     seeds: *three
     wait_k: *lags
     baseline: Multipath
-  Multipath + detached LAF:
-    recipe: {laf_form: detached}
-    seeds: [42, 1]
-    wait_k: *lags
-    baseline: Multipath
   Oracle LAF:
-    recipe: {laf_form: detached}
-    seeds: [42, 1]
+    recipe: {laf_form: paper}
+    seeds: *three
     true_length: true
     wait_k: *lags
     baseline: Multipath
   Pred LAF:
-    recipe: {laf_form: detached, train_on_predicted_length: true}
+    recipe: {laf_form: paper, train_on_predicted_length: true}
     wait_k: *lags
     baseline: Multipath
 
@@ -51,21 +46,15 @@ systems:
     recipe: {policy: full, length_aware: false}
     wait_k: *lags
     baseline: Wait-k
-  Wait-k + detached LAF:
-    recipe: {policy: wait-k, laf_form: detached}
+  Wait-k + paper's LAF:
+    recipe: {policy: wait-k, laf_form: paper}
     vary: {wait_k: *lags}
-    baseline: Wait-k
-  Wait-3 + gated LAF:
-    recipe: {policy: wait-k, wait_k: 3, laf_form: gated}
     baseline: Wait-k
 
   MMA:
     recipe: {policy: mma-il, length_aware: false}
-    vary: {latency_weight: &weights [0.4, 0.1, 0.02]}
-  MMA + detached LAF:
-    recipe: {policy: mma-il, laf_form: detached}
+    vary: {latency_weight: &weights [0.4, 0.1]}
+  MMA + paper's LAF:
+    recipe: {policy: mma-il, laf_form: paper}
     vary: {latency_weight: *weights}
-    baseline: MMA
-  MMA + gated LAF:
-    recipe: {policy: mma-il, latency_weight: 0.1, laf_form: gated}
     baseline: MMA
