@@ -6,6 +6,8 @@ from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedTokenizerBase
 
@@ -13,6 +15,7 @@ from laf_hf.configuration_laf import LafConfig
 from laf_hf.convert.conversion import FAMILIES, convert, frame
 from laf_hf.hub.card import origin_of
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.segmentation.tagger import TAGGER_NAME, Tagger
 from laf_hf.text.languages import choose_language
 
 Checkpoint = tuple[LafForSimultaneousTranslation, PreTrainedTokenizerBase]
@@ -67,6 +70,16 @@ def load_tokenizer(name: str | Path, revision: str | None = None) -> PreTrainedT
         raise
     except Exception as error:  # `tokenizers` raises the bare class for a damaged file
         raise ValueError(f"'{name}' holds no readable tokenizer: {str(error)[:200]}") from error
+
+
+def load_tagger(name: str | Path, revision: str | None = None) -> Tagger | None:
+    """The tagger of sentence ends that lies beside a model's weights, if there is one."""
+    if Path(name).is_dir():
+        return Tagger.load(path) if (path := Path(name, TAGGER_NAME)).exists() else None
+    try:
+        return Tagger.load(hf_hub_download(str(name), TAGGER_NAME, revision=revision))
+    except EntryNotFoundError:
+        return None
 
 
 def _check_location(name: str | Path) -> None:

@@ -1,57 +1,75 @@
 """A live stream of source words."""
 
-from dataclasses import dataclass
-
-from transformers import PreTrainedTokenizerBase
-
 from laf_hf.decoding.engine import Engine
-from laf_hf.decoding.utterance import Utterance, encode_words
-from laf_hf.policies.base import Policy
+from laf_hf.policies.base import check_count
+from laf_hf.talk import Result, Talk, Word, Work
+from laf_hf.text.words import SourceWord, join_words
 
-
-@dataclass(frozen=True)
-class Word:
-    """A committed target word.
-
-    Args:
-        delay: Source words pushed in this sentence by the time the caller got the word.
-        source_span: The source words that it was made from, as a slice of all the words of the stream.
-    """
-
-    text: str
-    delay: int
-    source_span: tuple[int, int]
+__all__ = ["Stream", "Word"]
 
 
 class Stream:
-    """Takes source words as they arrive and returns target words for good. Made by `Translator.stream`.
+    """Takes source words as they arrive and returns target words for good. Made by `Translator.stream`."""
 
-    Attributes:
-        finish_reason: Why the last finished sentence ended, as in `Translation`. None before the first.
-    """
+    def __init__(self, engine: Engine, talk: Talk) -> None:
+        self._engine, self._talk = engine, talk
+        self._stable: list[SourceWord] = []  # the part of the recogniser's hypothesis that is pushed
+        self._tentative = ""
 
-    def __init__(self, engine: Engine, policy: Policy, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.finish_reason: str | None = None
-        self._utterance = Utterance(engine, policy, tokenizer)
-        self._earlier_words = 0
+    @property
+    def finish_reason(self) -> str | None:
+        """Why the last finished sentence ended, as in `Translation`. None before the first."""
+        return self._talk.finish_reason
 
     def push(self, text: str, final: bool = False) -> list[Word]:
         """Add any number of whole words, and return the words that are now committed.
 
         `final=True` ends the sentence. A push that is refused leaves the stream as it was.
         """
-        utterance, offset = self._utterance, self._earlier_words
-        engine = utterance.engine
-        utterance.push(encode_words(utterance.tokenizer, text, engine.rules.config.max_source_length), final)
-        engine.run()
-        pushed = utterance.words_pushed
-        words = [Word(word, pushed, (offset + start, offset + end)) for word, _, (start, end) in utterance.collect()]
-        if final and pushed:
-            self.finish_reason = utterance.finish_reason
-            self._earlier_words += pushed
-            self._utterance = Utterance(engine, utterance.policy, utterance.tokenizer)
+        words = self._run(self._talk.push(text, final))
+        if final:
+            self._stable, self._tentative = [], ""
         return words
 
     def flush(self) -> list[Word]:
         """End the sentence, and return the rest of its translation. The stream stays usable."""
         return self.push("", final=True)
+
+    def pause(self, seconds: float) -> list[Word]:
+        """Report how long the speaker has been silent. Under `segmentation="auto"`, one second ends the sentence."""
+        return self._run(self._talk.pause(seconds))
+
+    def revise(self, hypothesis: str, stable: int = 0, final: bool = False) -> list[Word]:
+        """Take a recogniser's whole hypothesis: push what is new of its first `stable` words, and hold back the rest.
+
+        `final=True` pushes all of it and ends the sentence. The next call then starts a new hypothesis.
+        """
+        check_count("stable", stable, least=0)
+        words, done = self._talk.read(hypothesis), len(self._stable)
+        for number, old in enumerate(self._stable):
+            if (new := words[number].text if number < len(words) else "") != old.text:
+                raise ValueError(f"word {number + 1} of the hypothesis was stable as {old.text!r}, and is now {new!r}")
+        count = len(words) if final else max(done, stable)
+        committed = self.push(_continuing(words[done:count]), final)
+        if not final:
+            self._stable, self._tentative = words[:count], _continuing(words[count:])
+        return committed
+
+    def draft(self, tentative: str | None = None) -> str:
+        """The rest of the translation, if `tentative` came next and the sentence then ended. Nothing is committed.
+
+        By default `tentative` is what `revise` has held back.
+        """
+        return join_words(self._run(self._talk.draft(self._tentative if tentative is None else tentative)))
+
+    def _run(self, work: Work[Result]) -> Result:
+        try:
+            while True:
+                next(work)
+                self._engine.run()
+        except StopIteration as done:
+            return done.value
+
+
+def _continuing(words: list[SourceWord]) -> str:
+    return " " * (bool(words) and not words[0].joined) + join_words(words)

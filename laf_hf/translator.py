@@ -1,7 +1,7 @@
 """A model with its tokenizer: words in, committed words out."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -10,16 +10,20 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding.engine import Engine, check_beams
-from laf_hf.decoding.utterance import Utterance, encode_words
+from laf_hf.decoding.utterance import Utterance
 from laf_hf.hub.upload import Uploads
-from laf_hf.loading import load_checkpoint
+from laf_hf.loading import load_checkpoint, load_tagger
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import select_policy
+from laf_hf.segmentation.segmenter import Segmenter
+from laf_hf.segmentation.tagger import Tagger
 from laf_hf.stream import Stream
+from laf_hf.talk import Talk
+from laf_hf.text.words import WordCodec, join_words
 
 _BUNDLED_MODEL = Path(__file__).parent / "bundled" / "de-en"
-_SEGMENTATIONS = ("auto", "manual")
+SEGMENTATIONS = ("auto", "manual")
 _ROWS = 64  # decoded together
 _LINES_IN_FLIGHT = 512
 
@@ -29,14 +33,22 @@ class Translation:
     """The translation of one line.
 
     Args:
-        delays: For each word of `text`, the source words read when it came out.
+        delays: For each of `words`, the source words read when it came out.
         finish_reason: `"eos"` if the model ended the sentence, `"length"` if the bound on output did.
+        words: Those of `text`. In a script without spaces they are characters.
     """
 
     source: str
     text: str
     delays: list[int]
     finish_reason: str
+    words: list[str] = field(default_factory=list, compare=False, repr=False)
+
+    @classmethod
+    def collected(cls, source: str, utterance: Utterance) -> "Translation":
+        words = list(utterance.collect())
+        delays, texts = [word.delay for word in words], [word.text for word in words]
+        return cls(source, join_words(words), delays, utterance.finish_reason, texts)
 
 
 class Translator(Uploads):
@@ -46,6 +58,8 @@ class Translator(Uploads):
         model.mark_words(tokenizer)
         self.model = model.eval()
         self.tokenizer = tokenizer
+        self._codec = WordCodec(tokenizer, model.config)
+        self._tagger: Tagger | None = None
 
     @property
     def config(self) -> LafConfig:
@@ -76,12 +90,16 @@ class Translator(Uploads):
             raise ValueError(f"cannot use the device {device!r}: {error}") from error
         name = _BUNDLED_MODEL if name_or_path is None else name_or_path
         model, tokenizer = load_checkpoint(name, revision, source_lang, target_lang)
-        return cls(model.to(device), tokenizer)
+        translator = cls(model.to(device), tokenizer)
+        translator._tagger = load_tagger(name, revision)
+        return translator
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
-        """Write the model, its card and the tokenizer to `folder`. `push_to_hub` uploads the same files."""
+        """Write the model, its card, the tokenizer and any segmenter. `push_to_hub` uploads the same files."""
         self.model.save_pretrained(folder, max_shard_size=max_shard_size)
         self.tokenizer.save_pretrained(folder)
+        if self._tagger is not None:
+            self._tagger.save(folder)
 
     def translate(
         self,
@@ -116,14 +134,19 @@ class Translator(Uploads):
         """Open a live stream, with the policy arguments of `translate`.
 
         Args:
-            segmentation: `"manual"` ends a sentence when told to, or at the length limit. So far `"auto"` does too.
+            segmentation: `"auto"` finds the ends of sentences. `"manual"` ends one when told, or at the length limit.
         """
-        if segmentation not in _SEGMENTATIONS:
-            raise ValueError(f"segmentation must be one of {', '.join(_SEGMENTATIONS)}, not {segmentation!r}")
-        chosen = select_policy(self.model.config, policy, wait_k, threshold)
-        return Stream(
-            Engine(self.model.model, self.model._rules(), slots=1, num_beams=num_beams), chosen, self.tokenizer
-        )
+        engine = self._engine(None, num_beams)
+        return Stream(engine, self._talk(engine, select_policy(self.config, policy, wait_k, threshold), segmentation))
+
+    def _engine(self, slots: int | None, num_beams: int = 1) -> Engine:
+        return Engine(self.model.model, self.model._rules(), slots, num_beams)
+
+    def _talk(self, engine: Engine, policy: Policy, segmentation: str) -> Talk:
+        if segmentation not in SEGMENTATIONS:
+            raise ValueError(f"segmentation must be one of {', '.join(SEGMENTATIONS)}, not {segmentation!r}")
+        segmenter = Segmenter(self.config.source_lang, self._tagger) if segmentation == "auto" else None
+        return Talk(engine, policy, self._codec, segmenter)
 
     def _translations(self, sentences: Iterable[str], policy: Policy, num_beams: int = 1) -> Iterator[Translation]:
         return (translation for translation, _ in self._decoded(sentences, policy, num_beams))
@@ -133,25 +156,21 @@ class Translator(Uploads):
     ) -> Iterator[tuple[Translation, Utterance]]:
         """Translate lazily and in order. The lines before a refused one are still yielded."""
         check_beams(num_beams)
-        rules = self.model._rules()
         numbered = enumerate(sentences, start=first_line)
         while group := list(islice(numbered, _LINES_IN_FLIGHT)):
-            engine = Engine(self.model.model, rules, min(_ROWS, len(group)), num_beams)
+            engine = self._engine(min(_ROWS, len(group)), num_beams)
             utterances, refusal = [], None
             for number, sentence in group:
                 try:
-                    words = encode_words(self.tokenizer, sentence, rules.config.max_source_length)
+                    words = self._codec.read(sentence)
                 except ValueError as error:
                     refusal = ValueError(f"line {number}: {error}")
                     break
-                utterances.append(Utterance(engine, policy, self.tokenizer, true_length))
+                utterances.append(Utterance(engine, policy, self._codec, true_length))
                 utterances[-1].push(words, final=True)
             for (_, sentence), utterance in zip(group, utterances, strict=False):
                 while utterance.is_in_flight and engine.step():  # no further, so that the caller can show progress
                     pass
-                committed = list(utterance.collect())
-                text = " ".join(word for word, _, _ in committed)
-                delays = [delay for _, delay, _ in committed]
-                yield Translation(sentence, text, delays, utterance.finish_reason), utterance
+                yield Translation.collected(sentence, utterance), utterance
             if refusal:
                 raise refusal

@@ -8,13 +8,16 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from laf_hf import Translator
+from laf_hf import LafConfig, Translator
 from laf_hf.text.encoding import encode
 from laf_hf.text.files import read_lines, read_parallel
 from laf_hf.text.live import arriving_words
 from laf_hf.text.marks import end_marks
+from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
+from laf_hf.text.words import WordCodec
 
+SPLIT = WordCodec(toy.tokenizer(), LafConfig()).split
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u200b\u180e\ufeff"), max_size=30)
 
@@ -70,24 +73,27 @@ def test_unequal_files_give_both_counts(tmp_path, first, second):  # F18
 
 
 @settings(max_examples=300)
-@given(st.text("aü😀 \r\n\u2028", max_size=20), st.integers(1, 6), st.booleans())
+@given(st.text("aü😀中ก\u0e31 \r\n\u2028", max_size=20), st.integers(1, 6), st.booleans())
 def test_arriving_words_do_not_depend_on_how_bytes_are_cut(text, size, mark):
     data = text.encode("utf-8-sig" if mark else "utf-8")
     lines = [[]]
-    for word, ends_line in arriving_words((data[at : at + size] for at in range(0, len(data), size)), 100):
-        lines[-1] += word.split()
+    for word, ends_line in arriving_words((data[at : at + size] for at in range(0, len(data), size)), SPLIT):
+        lines[-1].append(word)
         if ends_line:
             lines.append([])
-    assert lines[:-1] == ([line.split() for line in text.removesuffix("\n").split("\n")] if text else [])
+    expected = text.removesuffix("\n").split("\n") if text else []
+    assert ["".join(line).lstrip() for line in lines[:-1]] == [" ".join(line.split()) for line in expected]
+    assert [[word.strip() for word in line if word] for line in lines[:-1]] == list(map(split_words, expected))
 
 
 def test_a_word_is_given_at_its_space_and_crlf_is_one_line_end():
-    assert list(arriving_words([b"a b", b"c\r", b"\nd "], 9)) == [("a", False), ("bc", True), ("d", False), ("", True)]
+    words = list(arriving_words([b"a b", b"c\r", b"\nd "], SPLIT))
+    assert words == [(" a", False), (" bc", True), (" d", False), ("", True)]
 
 
 def test_an_endless_word_is_refused_without_reading_on():
-    with pytest.raises(ValueError, match="longer than 50"):
-        list(arriving_words(iter(lambda: b"x" * 10, None), 50))
+    with pytest.raises(ValueError, match="longer than 4096"):
+        list(arriving_words(iter(lambda: b"x" * 10, None), SPLIT))
 
 
 def test_recogniser_text():

@@ -7,10 +7,10 @@ import numpy as np
 
 from laf_hf.analysis.watching import WatchedEngine
 from laf_hf.decoding.row import Row
-from laf_hf.decoding.utterance import Utterance, encode_words
-from laf_hf.evaluation.instances import Instance
+from laf_hf.decoding.utterance import Utterance
+from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.policies.base import Policy
-from laf_hf.translator import Translator
+from laf_hf.translator import Translation, Translator
 
 _ROWS = 64
 _LINES_IN_FLIGHT = 256
@@ -46,49 +46,50 @@ class Trace:
 
 def fits(translator: Translator, source: str) -> bool:
     """Whether the line is translated as one sentence, neither blank nor split at the length limit."""
-    limit = translator.config.max_source_length
-    return 0 < sum(map(len, encode_words(translator.tokenizer, source, limit))) < limit
+    codec = translator._codec
+    words = codec.read(source)
+    tokens = sum(len(codec.continuation(words[index - 1 : index], word)) for index, word in enumerate(words))
+    return 0 < tokens < translator.config.max_source_length
 
 
 def trace(
     translator: Translator, lines: Sequence[Instance], policy: Policy, true_length: bool = False
 ) -> Iterator[Trace]:
     """Translate the sources of `lines`, which must fit. `true_length` tells the model J in place of its guess."""
-    rules, tokenizer = translator.model._rules(), translator.tokenizer
+    rules, codec = translator.model._rules(), translator._codec
     for start in range(0, len(lines), _LINES_IN_FLIGHT):
         group = lines[start : start + _LINES_IN_FLIGHT]
         engine = WatchedEngine(translator.model.model, rules, min(_ROWS, len(group)))
         started = []
         for line in group:
-            words = encode_words(tokenizer, str(line.source), rules.config.max_source_length)
-            utterance = Utterance(engine, policy, tokenizer, true_length)
-            utterance.push(words, final=True)
-            started.append((line, utterance, engine.joined[-1], [*map(len, words), 1]))
-        for line, utterance, row, sizes in started:
+            utterance = Utterance(engine, policy, codec, true_length)
+            utterance.push(codec.read(str(line.source)), final=True)
+            started.append((line, utterance, utterance.segments[-1]))
+        for line, utterance, segment in started:
             while utterance.is_in_flight:
                 engine.step()
-            committed = list(utterance.collect())
-            text, delays = " ".join(word for word, _, _ in committed), [delay for _, delay, _ in committed]
-            instance = Instance(line.index, text, delays, line.source_length, line.references, line.source)
-            yield _trace(instance, row, sizes, engine.attention.pop(row))
+            translation = Translation.collected(str(line.source), utterance)
+            instance = instance_of(line.index, translation, len(segment.words), line.references)
+            words = [*segment.word_of_token, len(segment.words)]
+            yield _trace(instance, segment.row, words, engine.attention.pop(segment.row))
 
 
-def _trace(instance: Instance, row: Row, sizes: list[int], attention: Mapping[int, tuple]) -> Trace:
+def _trace(instance: Instance, row: Row, words: list[int], attention: Mapping[int, tuple]) -> Trace:
     places = range(len(row.rules.config.target_prefix_ids), len(row.steps))
     steps = row.steps[places.start :]
     lengths = np.array([step.length for step in steps])
-    read, future = np.zeros((len(steps), sum(sizes))), np.zeros((len(steps), max(sum(sizes), lengths.max())))
+    read, future = np.zeros((len(steps), len(words))), np.zeros((len(steps), max(len(words), lengths.max())))
     for step, place in enumerate(places):
         for matrix, weights in zip((read, future), attention[place], strict=True):
-            matrix[step, : len(weights)] = weights
+            matrix[step, : len(weights)] = weights[: matrix.shape[1]]
     ends = [end for end, _ in row.word_ends if end > places.start]
     return Trace(
         instance,
         row.source.ids,
         [step.token for step in steps],
-        source_words=np.repeat(np.arange(len(sizes)), sizes),
+        source_words=np.array(words),
         target_words=np.searchsorted(np.unique(ends), places, side="right"),
-        delays=np.array([step.delay for step in steps]),
+        delays=np.array([min(step.delay, len(words)) for step in steps]),  # a revision may shorten the source
         lengths=lengths,
         read=read,
         future=future,

@@ -1,7 +1,6 @@
 """An engine that notes the cross-attention behind each token that it proposes."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -21,21 +20,15 @@ class WatchedEngine(Engine):
     """Decodes greedily, as `Engine` does.
 
     Attributes:
-        joined: The rows in the order in which they came.
         attention: For each row and target position, the weights on the source tokens read and on the future
             positions, as means over all layers and heads. Both start at the first source token.
     """
 
     def __init__(self, network: Transformer, rules: Rules, slots: int) -> None:
         super().__init__(network, rules, slots)
-        self.joined: list[Row] = []
         self.attention: dict[Row, dict[int, tuple[np.ndarray, np.ndarray]]] = defaultdict(dict)
         self._modules = [layer.cross_attention for layer in network.decoder]
         self._layers: list[tuple[Tensor, Tensor]] = []
-
-    def join(self, rows: Iterable[Row]) -> None:
-        self.joined += (rows := list(rows))
-        super().join(rows)
 
     def _propose(self, ready: dict[int, Row]) -> list[Proposal]:
         self._layers.clear()

@@ -55,7 +55,7 @@ def _lines(args: Namespace, systems: list[System], sources: list[str], reference
     for index, (source, given) in enumerate(zip(sources, references, strict=True)):
         try:
             if given[0] and all(fits(system.translator, source) for system in systems):
-                lines.append(Instance(index, "", [], len(source.split()), given, source))
+                lines.append(Instance(index, "", [], len(systems[0].translator._codec.split(source)), given, source))
         except ValueError as error:
             raise ValueError(f"line {index + 1}: {error}") from None
     if not lines:

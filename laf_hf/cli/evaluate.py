@@ -14,7 +14,9 @@ from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import sweep
 from laf_hf.evaluation.table import print_table, write_table
+from laf_hf.evaluation.talks import sweep_talks
 from laf_hf.text.files import read_test_set
+from laf_hf.text.speech import as_recognised
 
 logger = logging.getLogger(__name__)
 
@@ -22,14 +24,18 @@ logger = logging.getLogger(__name__)
 def run(argv: list[str]) -> None:
     args = _parse(argv)
     sources, references = read_test_set(args.source, args.reference)
+    if args.recognised:
+        sources = [as_recognised(source) or source for source in sources]
     systems = load_systems(args)
     firsts, language = [row[0] for row in references], target_language(args, systems)
     convention = choose_convention(firsts, language, args.convention, args.latency_unit, args.tokenize)
+    if args.stream and convention.unit == "token":
+        raise ValueError("--stream counts lag in words or characters: pass --latency-unit word")
     rows: list[dict[str, Any]] = []
     for label, translator, policies in systems:
         simulation = Simulation(translator, sources, references, args.num_beams, args.speaking_rate)
         earlier, folder = rows, args.output_dir / label if len(systems) > 1 else args.output_dir
-        for so_far in sweep(simulation, policies, convention, folder):
+        for so_far in (sweep_talks if args.stream else sweep)(simulation, policies, convention, folder):
             rows = earlier + [{"model": label} | row for row in so_far]
             (args.output_dir / "scores.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
     _report(rows, args.output_dir, several_models=len(systems) > 1)
@@ -39,7 +45,10 @@ def _parse(argv: list[str]) -> Namespace:
     parser = systems_parser("evaluate", __doc__)
     add_beams(parser)
     add_convention(parser)
-    parser.add_argument(
+    parser.add_argument("--recognised", action="store_true", help="drop the source's case and punctuation first")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--stream", action="store_true", help="join the lines, and let the stream find their ends")
+    mode.add_argument(
         "--speaking-rate",
         type=float,
         metavar="R",

@@ -12,8 +12,10 @@ from laf_hf.version import __version__
 
 _COMMANDS = {
     "translate": "Translate a file, or standard input as it arrives",
+    "serve": "Serve live streams over WebSocket, and a caption page",
     "convert": "Save a pretrained translator as a laf-hf model",
     "train": "Train a model from flags or a YAML recipe",
+    "train-segmenter": "Teach a model where the sentences of unpunctuated speech end",
     "evaluate": "Score quality and lag against references",
     "score": "Score an instances.log again, or compare several",
     "analyze": "Report on position bias and length prediction",
@@ -25,7 +27,7 @@ def main(argv: list[str] | None = None) -> int:
     """Run `laf COMMAND ...` and return its exit status."""
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
-        listing = "".join(f"  {name:<10} {text}\n" for name, text in _COMMANDS.items())
+        listing = "".join(f"  {name:<16} {text}\n" for name, text in _COMMANDS.items())
         print(f"usage: laf COMMAND [--help] ...\n\n{listing}", end="")
         return 0
     if command == "--version":
@@ -38,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
         if command not in _COMMANDS:
             raise ValueError(f"unknown command {command!r}; choose from {', '.join(_COMMANDS)}")
         # Imported late, so that translating does not wait for the training libraries.
-        import_module(f"laf_hf.cli.{command}").run(rest)
+        import_module(f"laf_hf.cli.{command.replace('-', '_')}").run(rest)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
 from laf_hf.evaluation.instances import UNITS
+from laf_hf.policies.selection import POLICY_NAMES
 from laf_hf.translator import Translator
 
 
@@ -21,6 +22,12 @@ class Parser(argparse.ArgumentParser):
 def add_languages(parser: Parser) -> None:
     parser.add_argument("--source-lang", metavar="CODE", help="such as en; needed if the model knows several")
     parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise")
+
+
+def add_policy(parser: Parser) -> None:
+    parser.add_argument("--policy", choices=POLICY_NAMES, help="when to write (default: the model's)")
+    parser.add_argument("--wait-k", type=int, metavar="K", help="stay K words behind the source")
+    parser.add_argument("--threshold", type=float, metavar="T", help="an adaptive policy's dial: higher waits longer")
 
 
 def add_beams(parser: Parser) -> None:

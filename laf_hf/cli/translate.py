@@ -1,70 +1,114 @@
-"""Translate a file, or standard input as it arrives. Each line is a sentence."""
+"""Translate a file, or standard input as it arrives. Each line is a sentence, unless ends are to be found."""
 
+import io
 import json
 import os
 import stat
 import sys
-from collections.abc import Iterable
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import asdict
 from typing import Any
 
 from tqdm import tqdm
 
-from laf_hf.cli.parser import add_beams, load_translator, model_parser
-from laf_hf.decoding.utterance import MAX_WORD_CHARACTERS
-from laf_hf.policies.selection import POLICY_NAMES, select_policy
+from laf_hf.cli.parser import add_beams, add_policy, load_translator, model_parser
+from laf_hf.policies.selection import select_policy
 from laf_hf.stream import Stream, Word
+from laf_hf.subtitles.cues import FORMATS, cues, subtitles
+from laf_hf.subtitles.timing import commits
 from laf_hf.text.files import expecting_utf8, read_lines
 from laf_hf.text.live import arriving_words
-from laf_hf.translator import Translation
+from laf_hf.text.words import join_words
+from laf_hf.translator import SEGMENTATIONS, Translation
+
+Arrivals = Iterable[tuple[str, bool]]
 
 
 def run(argv: list[str]) -> None:
-    parser = model_parser("translate", __doc__)
-    add_beams(parser)
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="UTF-8 text (default: standard input)")
-    parser.add_argument("--policy", choices=POLICY_NAMES, help="when to write (default: the model's)")
-    parser.add_argument("--wait-k", type=int, metavar="K", help="stay K words behind the source")
-    parser.add_argument("--threshold", type=float, metavar="T", help="an adaptive policy's dial: higher waits longer")
-    parser.add_argument("--json", action="store_true", help="print a JSON object per line, with the delays")
-    args = parser.parse_args(argv)
-
+    args = _parse(argv)
     from_stdin = args.file == "-"
-    with nullcontext(sys.stdin.buffer) if from_stdin else open(args.file, "rb") as source:
+    with nullcontext(sys.stdin.buffer) if from_stdin else open(args.file, "rb") as opened:
+        source: Any = opened
         translator = load_translator(args.model, args)
         policy = select_policy(translator.model.config, args.policy, args.wait_k, args.threshold)
-        if not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode):
+        segmentation = args.segmentation or ("auto" if args.subtitles else "manual")
+        stream = translator.stream(policy=policy, num_beams=args.num_beams, segmentation=segmentation)
+        arrivals = arriving_words(iter(source.read1, b""), translator._codec.split)
+        is_file = not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode)
+        if args.subtitles:
+            lines = io.TextIOWrapper(source, encoding="utf-8-sig", newline="\n")
+            texts, unit = subtitles(cues(commits(stream, lines)), args.subtitles), "cue"
+        elif segmentation == "auto":
+            texts, unit = _by_sentence(stream, arrivals, args.json), "word"
+        elif is_file:
             # All of a file is there already, so its lines can share batches. The result is the same.
             results = translator._translations(read_lines(args.file), policy, args.num_beams)
-            for result in tqdm(results, unit="line", delay=5, disable=sys.stdout.isatty()):
-                _write((_as_json(result) if args.json else result.text) + "\n")
+            texts, unit = ((_as_json(result) if args.json else result.text) + "\n" for result in results), "line"
         else:
-            reader: Any = source
-            words = arriving_words(iter(reader.read1, b""), MAX_WORD_CHARACTERS)
-            with expecting_utf8("standard input" if from_stdin else args.file):
-                stream = translator.stream(policy=policy, num_beams=args.num_beams, segmentation="manual")
-                _translate_live(stream, words, args.json)
+            texts, unit = _by_line(stream, arrivals, args.json), "word"
+        with expecting_utf8("standard input" if from_stdin else args.file):
+            for text in tqdm(texts, unit=unit, delay=5, disable=sys.stdout.isatty() or not is_file):
+                sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale, and at once
+                sys.stdout.buffer.flush()
 
 
-def _translate_live(stream: Stream, arrivals: Iterable[tuple[str, bool]], as_json: bool) -> None:
-    source: list[str] = []
-    target: list[Word] = []
+def _parse(argv: list[str]) -> Namespace:
+    parser = model_parser("translate", __doc__)
+    add_policy(parser)
+    add_beams(parser)
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="UTF-8 text (default: standard input)")
+    parser.add_argument("--segmentation", choices=SEGMENTATIONS, help="auto finds sentence ends, as --subtitles does")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print a JSON object per line, or per word under auto")
+    form.add_argument("--subtitles", choices=FORMATS, help="read timed words as JSON Lines, and print subtitles")
+    return parser.parse_args(argv)
+
+
+def _pushes(stream: Stream, arrivals: Arrivals) -> Iterator[tuple[str, bool, list[Word]]]:
     line = 1
     for word, ends_line in arrivals:
-        source += word.split()
         try:
-            new = stream.push(word, final=ends_line)
+            yield word, ends_line, stream.push(word, final=ends_line)
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
-        for committed in new:
-            if not as_json:
-                _write(f" {committed.text}" if target else committed.text)
-            target.append(committed)
+        line += ends_line
+
+
+def _by_line(stream: Stream, arrivals: Arrivals, as_json: bool) -> Iterator[str]:
+    source: list[str] = []
+    target: list[Word] = []
+    has_begun = False
+    for word, ends_line, new in _pushes(stream, arrivals):
+        if as_json:
+            source.append(word)
+            target += new
+        else:
+            for committed in new:
+                yield " " * (has_begun and not committed.joined) + committed.text
+                has_begun = True
         if ends_line:
-            reason = stream.finish_reason if source and stream.finish_reason else "eos"
-            text, delays = " ".join(item.text for item in target), [item.delay for item in target]
-            _write((_as_json(Translation(" ".join(source), text, delays, reason)) if as_json else "") + "\n")
-            source, target, line = [], [], line + 1
+            text, delays = "".join(source), [item.delay for item in target]
+            reason = stream.finish_reason if text and stream.finish_reason else "eos"
+            yield (_as_json(Translation(text, join_words(target), delays, reason)) if as_json else "") + "\n"
+            source, target, has_begun = [], [], False
+
+
+def _by_sentence(stream: Stream, arrivals: Arrivals, as_json: bool) -> Iterator[str]:
+    """A line of text for each sentence that is found, or of JSON for each word."""
+    sentence = None  # that of the open line
+    for _, ends_line, new in _pushes(stream, arrivals):
+        for word in new:
+            if as_json:
+                yield json.dumps(asdict(word), ensure_ascii=False) + "\n"
+            else:
+                gap = "" if sentence is None else "\n" if word.sentence != sentence else "" if word.joined else " "
+                yield gap + word.text
+                sentence = word.sentence
+        if ends_line and sentence is not None:
+            yield "\n"
+            sentence = None
 
 
 def _as_json(result: Translation) -> str:
@@ -75,9 +119,3 @@ def _as_json(result: Translation) -> str:
         "finish_reason": result.finish_reason,
     }
     return json.dumps(record, ensure_ascii=False)
-
-
-def _write(text: str) -> None:
-    """UTF-8 whatever the locale, and at once."""
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()

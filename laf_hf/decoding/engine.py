@@ -1,7 +1,7 @@
 """The decoding step that serves `generate`, streams and evaluation."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import torch
 from torch import Tensor
@@ -26,14 +26,23 @@ def check_beams(num_beams: int) -> None:
 
 
 class Engine:
-    """Advances up to `slots` rows together. Further rows wait for a slot, and a finished row leaves its own."""
+    """Advances up to `slots` rows together. Further rows wait for a slot, and a finished row leaves its own.
+
+    With `slots=None` no row waits, and the slots grow with the most rows that were in flight at once.
+    """
 
     @torch.inference_mode()
     def __init__(
-        self, network: Transformer, rules: Rules, slots: int, num_beams: int = 1, process: LogitsProcessor | None = None
+        self,
+        network: Transformer,
+        rules: Rules,
+        slots: int | None,
+        num_beams: int = 1,
+        process: LogitsProcessor | None = None,
     ) -> None:
         check_beams(num_beams)
         self.rules = rules
+        self._grows, slots = slots is None, slots or 1
         self._beam_slots = list(range(slots, slots + num_beams)) if num_beams > 1 else []
         incremental = IncrementalMonotonic if rules.config.monotonic else IncrementalTransformer
         self._network = incremental(network, slots + len(self._beam_slots))
@@ -43,10 +52,20 @@ class Engine:
         self._waiting: deque[Row] = deque()
         self._free = list(range(slots))
         self._rows: dict[int, Row] = {}
-        self._encoded = [0] * slots
+        self._encoded: dict[int, int] = {}  # the units that each slot has been given
+
+    @property
+    def rows_in_flight(self) -> int:
+        return len(self._rows) + len(self._waiting)
 
     def join(self, rows: Iterable[Row]) -> None:
         self._waiting.extend(rows)
+
+    def leave(self, rows: Collection[Row]) -> None:
+        """Drop rows that nobody waits for."""
+        self._waiting = deque(row for row in self._waiting if row not in rows)
+        for slot in [slot for slot, row in self._rows.items() if row in rows]:
+            self._release(slot)
 
     def run(self) -> None:
         """Step until every row has finished or waits for source."""
@@ -56,6 +75,8 @@ class Engine:
     @torch.inference_mode()
     def step(self) -> bool:
         """Let each row READ, then propose one token to each that can go on. Returns False if none could."""
+        if self._grows and (missing := len(self._waiting) - len(self._free)) > 0:
+            self._free += self._network.add_rows(max(missing, len(self._rows) // 2))
         while self._waiting and self._free:
             slot = self._free.pop()
             self._network.clear(slot)
@@ -72,19 +93,22 @@ class Engine:
                 row.take(proposal)
         for slot, row in ready.items():
             if row.finish_reason:
-                del self._rows[slot]
-                self._free.append(slot)
+                self._release(slot)
         return True
 
+    def _release(self, slot: int) -> None:
+        del self._rows[slot]
+        self._free.append(slot)
+
     def _encode(self, ready: dict[int, Row]) -> None:
-        grown = {slot: row for slot, row in ready.items() if len(row.source.ids) > self._encoded[slot]}
+        grown = {slot: row for slot, row in ready.items() if row.source.units > self._encoded[slot]}
         if not grown:
             return
         rows = grown.values()
         sources, targets = [row.source.ids for row in rows], [row.target[:-1] for row in rows]
         lengths = self._network.read(list(grown), sources, targets, [row.true_length for row in rows])
         for (slot, row), length in zip(grown.items(), lengths, strict=True):
-            row.length, self._encoded[slot] = length, len(row.source.ids)
+            row.length, self._encoded[slot] = length, row.source.units
             if isinstance(self._network, IncrementalMonotonic):
                 self._network.steer(slot, row.source.unit_ends, stop_threshold(self.rules.config, row.policy))
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from laf_hf.decoding.rules import Rules
+from laf_hf.text.words import Revision
 
 
 class Reader:
@@ -39,6 +40,8 @@ class Reader:
                     return False
                 self.chunks += 1
                 self._unread.extend(chunk)
+                if isinstance(chunk, Revision):
+                    self._revise(chunk.retracted)
             self._take()
             if self.finished or config.unit == "token" or self._at_word_end():
                 break
@@ -47,6 +50,13 @@ class Reader:
             self._take()
         self.unit_ends.append(len(self.ids))
         return True
+
+    def _revise(self, retracted: int) -> None:
+        """Take back ids, and read all but the last of those that replace them, since they are one word."""
+        kept = len(self.ids) - retracted
+        del self.ids[kept:], self.unit_of_token[kept:]
+        while len(self._unread) > 1 and self._unread[1] != self._rules.config.eos_token_id:
+            self._take()
 
     def _take(self) -> None:
         self.ids.append(self._unread.popleft())

@@ -63,6 +63,7 @@ class Row:
         self.committed = 0
         self.word_ends: list[tuple[int, int]] = []  # for each final word: the index after it, and the chunks pulled
         self.finish_reason: str | None = None
+        self.would_end = False  # the last proposal was to end the sentence, though its source is open
         self._written = 0
         self._draft: tuple[Unit, ...] = ()
         self._previous: tuple[Unit, ...] = ()  # the rest of the last dropped draft, while the new one follows it
@@ -106,7 +107,7 @@ class Row:
             token = self.prefix[len(self.steps)] if len(self.steps) < len(self.prefix) else eos
             proposal = proposal._replace(token=token, probability=1.0, boundary=1.0)
         token = proposal.token
-        ends_early = token == eos and not self.source.finished
+        ends_early = self.would_end = token == eos and not self.source.finished
 
         if self._stop_in_doubt and not ends_early:
             # The sentence goes on, as after "Mr.". This proposal was only a peek: the policy may want to READ first.

@@ -1,48 +1,38 @@
-"""Source words in, target words out, for the stretch of text between two ends that the caller gives."""
+"""Source words in, target words out, for the stretch of text between two sentence ends."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-
-from transformers import PreTrainedTokenizerBase
+from itertools import accumulate
+from typing import NamedTuple
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.row import Row
 from laf_hf.policies.base import Policy
-from laf_hf.text.encoding import encode
-
-# Far more than a token holds, so that a huge word is refused before it is tokenised.
-MAX_WORD_CHARACTERS = 4096
+from laf_hf.text.scripts import runs_on
+from laf_hf.text.words import Revision, SourceWord, WordCodec
 
 
-def encode_words(tokenizer: PreTrainedTokenizerBase, text: str, max_source_length: int) -> list[list[int]]:
-    """The ids of each word of `text`. Refuses a word that would not fit into a sentence by itself."""
-    if not isinstance(text, str):
-        raise TypeError(f"the source must be a string, not {type(text).__name__}")
-    text.encode()  # a lone surrogate gets a clear error here, and an obscure one in the tokenizer
-    words = text.split()
-    too_long = [word for word in words if len(word) > MAX_WORD_CHARACTERS]
-    if not too_long:
-        encoded = encode(tokenizer, words)
-        too_long = [word for word, ids in zip(words, encoded, strict=True) if len(ids) >= max_source_length]
-    if too_long:
-        raise ValueError(
-            f"the word {too_long[0][:20]!r}... ({len(too_long[0])} characters) is longer than a sentence may be "
-            f"(max_source_length is {max_source_length} tokens)"
-        )
-    return encoded
+class TargetWord(NamedTuple):
+    """`delay` passes the end of `span` at the length limit, where a segment ends only when the next word arrives."""
+
+    text: str
+    delay: int
+    span: tuple[int, int]
+    joined: bool
 
 
 @dataclass
-class _Segment:
+class Segment:
     """As much of an utterance as fits under the length limit. Each source word is one chunk."""
 
     row: Row
     chunks: deque[list[int]]
     first_word: int
-    words: int = 0
-    tokens: int = 0
+    words: list[SourceWord] = field(default_factory=list)
+    word_of_token: list[int] = field(default_factory=list)
     delivered: int = 0  # entries of `row.word_ends`
+    last_start: int = 0  # the step at which the last delivered word began
 
 
 @dataclass
@@ -51,74 +41,90 @@ class Utterance:
 
     Args:
         true_length: The paper's oracle, for a source that is pushed whole: the model is told J in place of its guess.
+        last_word: The target word before the next one.
         source_tokens, token_delays: J and each g(i) of the rows collected to their end, with eos on both sides.
     """
 
     engine: Engine
     policy: Policy
-    tokenizer: PreTrainedTokenizerBase
+    codec: WordCodec
     true_length: bool = False
+    last_word: str = ""
     words_pushed: int = 0
     finish_reason: str = "eos"
     source_tokens: int = 0
     token_delays: list[int] = field(default_factory=list)
-    _segments: deque[_Segment] = field(default_factory=deque)
+    segments: deque[Segment] = field(default_factory=deque)
 
     @property
     def is_in_flight(self) -> bool:
-        return any(segment.row.finish_reason is None for segment in self._segments)
+        return any(segment.row.finish_reason is None for segment in self.segments)
 
-    def push(self, words: list[list[int]], final: bool) -> None:
+    @property
+    def can_go_on(self) -> bool:
+        """Whether a step of the engine would advance it, with the source that it has."""
+        return any(segment.row.finish_reason is None and segment.row.read() for segment in self.segments)
+
+    def push(self, words: Sequence[SourceWord], final: bool) -> None:
         """Queue source words. Nothing is decoded until the engine runs."""
-        config = self.engine.rules.config
-        for ids in words:
-            if self._segments and self._segments[-1].tokens + len(ids) >= config.max_source_length:
-                self._segments[-1].chunks.append([config.eos_token_id])
+        eos = self.codec.config.eos_token_id
+        for word in words:
+            if not self.segments or not self._add(word):
+                if self.segments:
+                    self.segments[-1].chunks.append([eos])
                 self._open_segment()
-            elif not self._segments:
-                self._open_segment()
-            segment = self._segments[-1]
-            segment.chunks.append(list(ids))
-            segment.words += 1
-            segment.tokens += len(ids)
-            segment.row.true_length = segment.tokens + 1 if self.true_length else 0
+                self._add(word)
             self.words_pushed += 1
         if final and words:
-            self._segments[-1].chunks[-1].append(config.eos_token_id)
-        elif final and self._segments:
-            self._segments[-1].chunks.append([config.eos_token_id])
+            self.segments[-1].chunks[-1].append(eos)
+        elif final and self.segments:
+            self.segments[-1].chunks.append([eos])
 
-    def collect(self) -> Iterator[tuple[str, int, tuple[int, int]]]:
-        """The words committed since the last call, each with the chunks it waited for and the source it came from.
-
-        The two differ at the length limit, where a segment ends only when the next word arrives.
-        """
-        while self._segments:
-            segment = self._segments[0]
-            first = segment.first_word
-            for text, chunks in self._new_words(segment):
-                yield text, first + chunks, (first, first + min(chunks, segment.words))
+    def collect(self) -> Iterator[TargetWord]:
+        """The words committed since the last call."""
+        while self.segments:
+            segment = self.segments[0]
+            yield from self._new_words(segment)
             if segment.row.finish_reason is None:
                 return
             if segment.row.finish_reason != "eos":
                 self.finish_reason = segment.row.finish_reason
-            steps = segment.row.steps[len(self.engine.rules.config.target_prefix_ids) :]
-            self.token_delays += [self.source_tokens + step.delay for step in steps]
-            self.source_tokens += segment.tokens + 1
-            self._segments.popleft()
+            steps, tokens = segment.row.steps[len(self.codec.config.target_prefix_ids) :], len(segment.word_of_token)
+            delays = accumulate((min(step.delay, tokens + 1) for step in steps), max)  # a revision may shorten it
+            self.token_delays += [self.source_tokens + delay for delay in delays]
+            self.source_tokens += tokens + 1
+            self.segments.popleft()
+
+    def abandon(self) -> None:
+        self.engine.leave([segment.row for segment in self.segments])
+        self.segments.clear()
+
+    def _add(self, word: SourceWord) -> bool:
+        """Returns False if the open segment has no room for it."""
+        segment = self.segments[-1]
+        chunk = self.codec.continuation(segment.words, word)
+        kept = len(segment.word_of_token) - (chunk.retracted if isinstance(chunk, Revision) else 0)
+        if segment.words and kept + len(chunk) >= self.codec.config.max_source_length:
+            return False
+        segment.word_of_token[kept:] = [len(segment.words)] * len(chunk)
+        segment.chunks.append(chunk)
+        segment.words.append(word)
+        segment.row.true_length = len(segment.word_of_token) + 1 if self.true_length else 0
+        return True
 
     def _open_segment(self) -> None:
         chunks: deque[list[int]] = deque()
         row = Row(self.engine.rules, self.policy, lambda: chunks.popleft() if chunks else None)
-        self._segments.append(_Segment(row, chunks, self.words_pushed))
+        self.segments.append(Segment(row, chunks, self.words_pushed))
         self.engine.join([row])
 
-    def _new_words(self, segment: _Segment) -> Iterator[tuple[str, int]]:
-        row = segment.row
+    def _new_words(self, segment: Segment) -> Iterator[TargetWord]:
+        row, first, tag = segment.row, segment.first_word, len(self.codec.config.target_prefix_ids)
         for end, chunks in row.word_ends[segment.delivered :]:
-            start = row.word_ends[segment.delivered - 1][0] if segment.delivered else 0
-            ids = [step.token for step in row.steps[max(start, len(row.rules.config.target_prefix_ids)) : end]]
+            start = max(tag, row.word_ends[segment.delivered - 1][0] if segment.delivered else 0)
+            before = [step.token for step in row.steps[max(tag, segment.last_start) : start]]
             segment.delivered += 1
-            # Tokens can spell nothing but whitespace, or whitespace inside a word.
-            for text in str(self.tokenizer.decode(ids, skip_special_tokens=True)).split() if ids else ():
-                yield text, chunks
+            for text, joined in self.codec.write(before, [step.token for step in row.steps[start:end]]):
+                joined = joined or (not before and runs_on(self.last_word))
+                segment.last_start, self.last_word = start, text
+                yield TargetWord(text, first + chunks, (first, first + min(chunks, len(segment.words))), joined)

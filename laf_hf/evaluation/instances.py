@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from laf_hf.metrics.corpus import Timing
+from laf_hf.translator import Translation
 
 UNITS = ("word", "char", "token")
 
@@ -78,3 +79,15 @@ class Instance:
         if self.unit == "token":
             return (self.tokens and self.tokens.reference_length) or None
         return len(reference.split(" ")) if self.unit == "word" else len(reference.strip())
+
+
+def instance_of(
+    index: int, translation: Translation, source_length: int, references: Sequence[str], elapsed: Sequence[float] = ()
+) -> Instance:
+    """Its unit is the character if the translation's words were not all separated by spaces."""
+    words, delays, unit = translation.words, translation.delays, "word"
+    if len(words) > len(translation.text.split()):
+        places, unit = [place for place, word in enumerate(words) for _ in word], "char"
+        delays, elapsed = [delays[place] for place in places], elapsed and [elapsed[place] for place in places]
+    text, source, reason = translation.text, translation.source, translation.finish_reason
+    return Instance(index, text, delays, source_length, references, source, unit, elapsed, finish_reason=reason)

@@ -8,9 +8,9 @@ from sacrebleu import CHRF
 from sacrebleu.significance import PairedTest
 
 from laf_hf.evaluation.conventions import Convention, choose_convention
-from laf_hf.evaluation.instances import Instance
+from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.metrics.corpus import Timing, degeneracy, mean_lags
-from laf_hf.translator import Translation
+from laf_hf.translator import Translation, Translator
 from laf_hf.version import __version__
 
 COMPUTATION_AWARE = ("AL", "LAAL", "AP", "DAL", "YAAL")
@@ -40,14 +40,14 @@ def score(instances: Sequence[Instance], convention: Convention) -> dict[str, An
 
 
 def headline_scores(
-    translations: Sequence[Translation], references: Sequence[str], language: str | None
+    translations: Sequence[Translation], references: Sequence[str], translator: Translator
 ) -> dict[str, float]:
     """The scores that training logs and a model card shows, under the default convention."""
     instances = [
-        Instance(index, item.text, item.delays, len(item.source.split()), [reference.strip()])
+        instance_of(index, item, len(translator._codec.split(item.source)), [reference.strip()])
         for index, (item, reference) in enumerate(zip(translations, references, strict=True))
     ]
-    scores = score(instances, choose_convention(references, language))
+    scores = score(instances, choose_convention(references, translator.config.target_lang))
     return {name: scores[name] for name in _HEADLINE if scores[name] is not None}
 
 

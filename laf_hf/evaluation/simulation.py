@@ -8,13 +8,13 @@ from time import perf_counter
 
 import torch
 
-from laf_hf.decoding.engine import Engine
-from laf_hf.decoding.utterance import Utterance, encode_words
-from laf_hf.evaluation.instances import Instance
+from laf_hf.decoding.utterance import Utterance
+from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.metrics.corpus import Timing
 from laf_hf.policies.base import Policy
 from laf_hf.text.encoding import encode
-from laf_hf.translator import Translator
+from laf_hf.text.words import join_words
+from laf_hf.translator import Translation, Translator
 from laf_hf.version import __version__
 
 
@@ -44,52 +44,46 @@ class Simulation:
     def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
         """The results of the lines from index `start`, in order."""
         if self.speaking_rate is not None:
-            engine = Engine(self.translator.model.model, self.translator.model._rules(), 1, self.num_beams)
+            engine = self.translator._engine(1, self.num_beams)
             for index in range(start, len(self.sources)):
-                yield self._timed(index, Utterance(engine, policy, self.translator.tokenizer), self.speaking_rate)
+                yield self._timed(index, Utterance(engine, policy, self.translator._codec), self.speaking_rate)
         else:
             results = self.translator._decoded(
                 self.sources[start:], policy, self.num_beams, start + 1, self.true_length
             )
             for index, (translation, utterance) in enumerate(results, start):
-                yield self._instance(index, translation.text, translation.delays, utterance)
+                yield self._instance(index, translation, utterance)
 
     def _timed(self, index: int, utterance: Utterance, rate: float) -> Instance:
         """Word j arrives at j / rate, and waits while the one before it is being worked on. Nothing sleeps."""
-        source, limit = self.sources[index].split(), self.translator.config.max_source_length
+        source = utterance.codec.split(self.sources[index])
         words, delays, elapsed, times = [], [], [], []
         now = 0.0  # in source words, like the delays
-        for count, word in enumerate(source, start=1):
+        for count, (word, joined) in enumerate(source, start=1):
             began = perf_counter()
             try:
-                utterance.push(encode_words(utterance.tokenizer, word, limit), final=count == len(source))
+                utterance.push([utterance.codec.read(word)[0]._replace(joined=joined)], final=count == len(source))
             except ValueError as error:
                 raise ValueError(f"line {index + 1}: {error}") from None
             utterance.engine.run()
-            new = [text for text, _, _ in utterance.collect()]
+            new = list(utterance.collect())
             seconds = perf_counter() - began
             now = max(now, count) + seconds * rate
             words += new
             delays += [count] * len(new)
             elapsed += [round(now, 6)] * len(new)
             times.append(round(1000 * seconds, 3))
-        instance = self._instance(index, " ".join(words), delays, utterance)
-        return replace(instance, elapsed=elapsed, word_ms=times, speaking_rate=rate)
+        texts = [word.text for word in words]
+        translation = Translation(self.sources[index], join_words(words), delays, utterance.finish_reason, texts)
+        return replace(self._instance(index, translation, utterance, elapsed), word_ms=times, speaking_rate=rate)
 
-    def _instance(self, index: int, text: str, delays: list[int], utterance: Utterance) -> Instance:
-        source, references = self.sources[index], self.references[index]
+    def _instance(
+        self, index: int, translation: Translation, utterance: Utterance, elapsed: Sequence[float] = ()
+    ) -> Instance:
+        references = self.references[index]
         [reference_ids] = encode(self.translator.tokenizer, [references[0]], target=True)
         tokens = Timing(utterance.token_delays, utterance.source_tokens, len(reference_ids) + 1)
-        return Instance(
-            index,
-            text,
-            delays,
-            len(source.split()),
-            references,
-            source,
-            tokens=tokens,
-            finish_reason=utterance.finish_reason,
-        )
+        return replace(instance_of(index, translation, utterance.words_pushed, references, elapsed), tokens=tokens)
 
     @cached_property
     def _model_digest(self) -> str:

@@ -28,19 +28,8 @@ def sweep(
     """Write `<setting>/instances.log` for each policy. Yields the rows of scores so far, whenever they change."""
     rows: list[dict[str, Any]] = []
     for policy in policies:
-        name = setting_name(policy)
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        # `simuleval --score-only` reads this.
-        (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
-        setting = {
-            "setting": name,
-            "policy": policy.name,
-            "wait_k": policy.k if isinstance(policy, WaitK) else None,
-            "threshold": getattr(policy, "threshold", None),
-            "num_beams": simulation.num_beams,
-            "policy_unit": simulation.translator.config.unit,
-        }
-        rows.append(setting | score(logged(simulation, policy, convention, folder / name / LOG_NAME), convention))
+        setting, path = begin_setting(simulation, policy, folder), folder / setting_name(policy) / LOG_NAME
+        rows.append(setting | score(logged(simulation, policy, convention, path), convention))
         yield rows
     if Full() in policies:
         whole = rows[policies.index(Full())]["BLEU"]
@@ -48,6 +37,22 @@ def sweep(
         untimed = replace(simulation, speaking_rate=None) if simulation.speaking_rate else simulation
         whole = score(logged(untimed, Full(), convention, folder / _WHOLE_SENTENCES), convention)["BLEU"]
     yield [row | {"whole_sentence_BLEU": whole, "BLEU_kept": row["BLEU"] / whole if whole else None} for row in rows]
+
+
+def begin_setting(simulation: Simulation, policy: Policy, folder: Path) -> dict[str, Any]:
+    """Make the setting's folder, and return the first fields of its row."""
+    name = setting_name(policy)
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    # `simuleval --score-only` reads this.
+    (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
+    return {
+        "setting": name,
+        "policy": policy.name,
+        "wait_k": policy.k if isinstance(policy, WaitK) else None,
+        "threshold": getattr(policy, "threshold", None),
+        "num_beams": simulation.num_beams,
+        "policy_unit": simulation.translator.config.unit,
+    }
 
 
 def logged(simulation: Simulation, policy: Policy, convention: Convention, path: Path) -> list[Instance]:

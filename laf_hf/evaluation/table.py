@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 _COLUMNS = [
     ("BLEU", "BLEU", ".2f"),
     ("BLEU_kept", "Kept", ".1%"),
+    ("document_BLEU", "Document", ".2f"),
+    ("document_BLEU_kept", "Kept", ".1%"),
     ("BLEU_ci", "+/-", ".2f"),
     ("BLEU_p", "p", ".4f"),
     ("chrF", "chrF", ".2f"),
@@ -27,6 +29,8 @@ _COLUMNS = [
     *((name, name, ".2f") for name in (*LAG_NAMES, *(f"{name}_CA" for name in COMPUTATION_AWARE))),
     ("word_ms_median", "ms/word", ".1f"),
     ("word_ms_p99", "p99", ".1f"),
+    ("length_ratio", "Length", ".2f"),
+    ("longest_silence", "Silence", "d"),
     ("empty_outputs", "Empty", "d"),
 ]
 _WIDE = 1000  # rich would cut digits off to fit the terminal

@@ -16,6 +16,9 @@ class KeyValueCache:
         self._filler = fill(_FIRST_CAPACITY)
         self.data = self._filler.repeat(rows, 1, 1)
 
+    def add_rows(self, count: int) -> None:
+        self.data = torch.cat((self.data, self._filler.expand(count, -1, -1)))
+
     def clear(self, row: int) -> None:
         self.data[row] = self._filler
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from laf_hf.nn.attention import Memory
@@ -44,6 +45,15 @@ class IncrementalTransformer:
         # g(i) and L_i counted in cache entries, which include the task prefix and the open suffix.
         self.read_keys, self.all_keys = torch.zeros_like(self.delays), torch.zeros_like(self.delays)
 
+    def add_rows(self, count: int) -> range:
+        """Make room for more sentences, and return the new rows."""
+        for cache in (*self.encoder_caches, *self.decoder_caches, *self.cross_caches):
+            cache.add_rows(count)
+        self.state_sums = functional.pad(self.state_sums, (0, 0, 0, count))
+        counts = self.delays, self.read_keys, self.all_keys
+        self.delays, self.read_keys, self.all_keys = (functional.pad(tensor, (0, count)) for tensor in counts)
+        return range(len(self.delays) - count, len(self.delays))
+
     def clear(self, row: int) -> None:
         """Make a row ready for a new sentence. Stale self-attention entries are masked, so they can stay."""
         for cache in self.cross_caches:
@@ -68,6 +78,9 @@ class IncrementalTransformer:
         if self.causal:
             means = self._extend(rows, sources)
         else:
+            for row, source, before in zip(row_numbers, sources, self.delays[rows].tolist(), strict=True):
+                if len(source) < before:  # a new character has merged pieces, which frees a future position
+                    self.clear(row)
             means = self.state_sums.new_empty(len(rows), self.network.width)
             for group in _groups(sources):
                 states, real = self.network.encode_prefixes([sources[index] for index in group])

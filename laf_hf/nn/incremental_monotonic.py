@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from laf_hf.nn.cache import KeyValueCache
 from laf_hf.nn.incremental import IncrementalTransformer
@@ -22,6 +23,13 @@ class IncrementalMonotonic(IncrementalTransformer):
         self._may_stop = KeyValueCache(rows, lambda length: self.delays.new_zeros(length, 1, dtype=torch.bool))
         self._thresholds = torch.zeros(rows, device=self.device)
         self._stalled = torch.zeros(rows, dtype=torch.bool, device=self.device)
+
+    def add_rows(self, count: int) -> range:
+        self._stops.add_rows(count)
+        self._may_stop.add_rows(count)
+        self._thresholds = functional.pad(self._thresholds, (0, count))
+        self._stalled = functional.pad(self._stalled, (0, count))
+        return super().add_rows(count)
 
     def steer(self, row: int, unit_ends: list[int], threshold: float) -> None:
         """Let a row's heads stop at `threshold`, after any of these numbers of source tokens."""

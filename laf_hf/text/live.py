@@ -2,33 +2,45 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+
+from laf_hf.text.words import MAX_WORD_CHARACTERS
+
+Split = Callable[[str, str], list[tuple[str, bool]]]
 
 # A CR at the very end may be half of a CRLF, so it closes no word yet.
-_OPEN_WORD = re.compile(r"(?<!\S)\S*\r?\Z")
+_OPEN_WORD = re.compile(r"\S(\r?)\Z")
 
 
-def arriving_words(chunks: Iterable[bytes], longest_word: int) -> Iterator[tuple[str, bool]]:
-    """Yield (word, ends its line) from UTF-8 chunks. The word is "" if a line's end comes by itself."""
-    pending, line_is_open = "", False
+def arriving_words(chunks: Iterable[bytes], split: Split) -> Iterator[tuple[str, bool]]:
+    """Yield (word, ends its line) from UTF-8 chunks, by `WordCodec.split`.
+
+    A word starts with a space unless it is joined to the one before. It is "" if a line's end comes by itself.
+    """
+    pending, previous, line_is_open = "", " ", False
+
+    def words_of(text: str) -> list[str]:
+        return [word if joined else f" {word}" for word, joined in split(text, previous)]
+
     for text in codecs.iterdecode(chunks, "utf-8-sig"):
         *lines, rest = (pending + text).split("\n")
         for line in lines:
-            yield from _ending(line)
+            yield from _ending(words_of(line))
+            previous = " "
         line_is_open = bool(rest) or (line_is_open and not lines)
-        match = _OPEN_WORD.search(rest)
-        assert match is not None  # it matches the empty string
-        pending = match[0]
-        for word in rest[: match.start()].split():
+        words, match = words_of(rest), _OPEN_WORD.search(rest[-2:])
+        pending = words.pop() + match[1] if match else rest[-1:]
+        for word in words:
             yield word, False
-        if len(pending) > longest_word:
-            raise ValueError(f"the word {pending[:20]!r}... is longer than {longest_word} characters")
+            previous = word[-1]
+        if len(pending.strip()) > MAX_WORD_CHARACTERS:
+            raise ValueError(f"the word {pending.strip()[:20]!r}... is longer than {MAX_WORD_CHARACTERS} characters")
     if line_is_open:
-        yield from _ending(pending)
+        yield from _ending(words_of(pending))
 
 
-def _ending(line: str) -> Iterator[tuple[str, bool]]:
-    *words, last = line.split() or [""]
-    for word in words:
+def _ending(words: list[str]) -> Iterator[tuple[str, bool]]:
+    *before, last = words or [""]
+    for word in before:
         yield word, False
     yield last, True

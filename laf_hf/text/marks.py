@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
+from laf_hf.text.scripts import CHARACTER
+
 _SPACE_BYTE = "Ġ"  # how byte-level BPE spells a space
 _WORD_START = "▁"  # how SentencePiece does
 _SENTENCE_STOP = re.compile(r"[.!?…。！？؟।][\"'»«“”‘’)\]]*$")
@@ -53,5 +55,6 @@ def start_marks(tokenizer: PreTrainedTokenizerBase, size: int, target: bool) -> 
     texts = [pieces.get(index, "") for index in range(size)]
     if sum(text.startswith(_WORD_START) for text in texts) < 2:
         raise ValueError("the tokenizer has no SentencePiece vocabulary: its files are missing, or are another model's")
-    starts = [text.startswith(_WORD_START) or index == tokenizer.eos_token_id for index, text in enumerate(texts)]
+    starts = [text.startswith(_WORD_START) or CHARACTER.match(text) is not None for text in texts]
+    starts[tokenizer.eos_token_id] = True
     return Marks(starts, [bool(_SENTENCE_STOP.search(text)) for text in texts], at_start=True)

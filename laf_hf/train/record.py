@@ -34,7 +34,7 @@ def measured_curve(translator: Translator, pairs: Dataset, arguments: Arguments)
     rows = []
     for policy in tqdm(policies, "Measuring the card's curve", disable=arguments.training.disable_tqdm, leave=False):
         translations = translator.translate(sample["source"], policy=policy)
-        scores = headline_scores(translations, sample["target"], config.target_lang)
+        scores = headline_scores(translations, sample["target"], translator)
         rows.append({"setting": setting_name(policy)} | {name: round(value, 2) for name, value in scores.items()})
     names = _names(data.valid_source, data.valid_file) or _names(dataset=data.dataset_name)
     return {"curve": rows, "curve_data": f"{len(sample['source'])} validation pairs from {', '.join(names)}"}

@@ -8,8 +8,8 @@ import datasets
 from datasets import Dataset
 from transformers import IntervalStrategy, set_seed
 
-from laf_hf.decoding.utterance import encode_words
 from laf_hf.loading import Checkpoint
+from laf_hf.text.words import WordCodec
 from laf_hf.train import checkpoints
 from laf_hf.train.adapting import with_lora
 from laf_hf.train.arguments import Arguments
@@ -84,10 +84,10 @@ def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Chec
             raise ValueError("validation needs data: give --valid-source and --valid-target, or --valid-file")
         training.eval_strategy = IntervalStrategy.NO
         return
-    model, tokenizer = start
+    codec = WordCodec(start[1], start[0].config)
     for number, source in enumerate(valid["source"], start=1):
         try:
-            encode_words(tokenizer, source, model.config.max_source_length)
+            codec.read(source)
         except ValueError as error:
             raise ValueError(f"validation pair {number}: {error}") from None
 

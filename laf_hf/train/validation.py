@@ -28,7 +28,7 @@ def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerato
         leave=False,
         disable=None if accelerator.is_main_process else True,
     )
-    scores = headline_scores(gather_object(list(translations)), pairs[:]["target"], translator.config.target_lang)
+    scores = headline_scores(gather_object(list(translations)), pairs[:]["target"], translator)
     sums: Counter[str] = Counter()
     for part in gather_object([_loss_sums(translator, share, batch_size)]):
         sums.update(part)

@@ -1,0 +1,1 @@
+"""Finding where the sentences of a stream end."""

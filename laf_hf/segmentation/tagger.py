@@ -1,0 +1,64 @@
+"""A small recurrent network that tells where the sentences of unpunctuated text end."""
+
+import zlib
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from laf_hf.text.speech import as_recognised
+
+TAGGER_NAME = "segmenter.safetensors"
+LOOK_AHEAD = 2
+_FORMAT_VERSION = 1
+_BUCKETS, _EMBEDDING, _STATE = 16384, 32, 128
+
+
+@lru_cache(maxsize=_BUCKETS)
+def features(word: str) -> list[int]:
+    """Hashes of the word, its start and its end. They need no vocabulary, so any translator can use the tagger."""
+    word = as_recognised(word)
+    return [zlib.crc32(part.encode()) % _BUCKETS for part in (word, f"{word[:4]}-", f"-{word[-3:]}")]
+
+
+class Tagger(nn.Module):
+    """After each word, says whether a sentence ended with it, with the word before, and with the one before that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(_BUCKETS, _EMBEDDING)
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.dropout = nn.Dropout(0.2)
+        self.recurrence = nn.GRU(_EMBEDDING, _STATE, batch_first=True)
+        self.output = nn.Linear(_STATE, 1 + LOOK_AHEAD)
+
+    def forward(self, words: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Features [B, T, 3] to logits [B, T, 1 + LOOK_AHEAD], and the state to go on from."""
+        states, last = self.recurrence(self.dropout(self.embedding(words).sum(2)), state)
+        return self.output(states), last
+
+    @torch.inference_mode()
+    def step(self, word: str, state: Tensor | None) -> tuple[list[float], Tensor]:
+        logits, state = self(torch.tensor([[features(word)]]), state)
+        return logits[0, 0].sigmoid().tolist(), state
+
+    def save(self, folder: str | Path) -> None:
+        weights = {name: tensor.half() for name, tensor in self.state_dict().items()}
+        save_file(weights, Path(folder, TAGGER_NAME), {"format_version": str(_FORMAT_VERSION)})
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Tagger":
+        with torch.random.fork_rng([]):  # loading a model must not move the caller's random numbers
+            tagger = cls()
+        try:
+            with safe_open(path, "pt") as file:
+                version = (file.metadata() or {}).get("format_version")
+            if version != str(_FORMAT_VERSION):
+                raise ValueError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
+            tagger.load_state_dict(load_file(path))
+        except (SafetensorError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
+        return tagger.eval()

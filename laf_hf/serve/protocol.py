@@ -1,0 +1,109 @@
+"""What clients send, the limits on it, and the work that answers it. docs/serving.md describes it for them."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from laf_hf.talk import Talk, Word, Work
+from laf_hf.text.words import WordCodec, join_words
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
+Reply = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_streams: int = 256
+    max_message_bytes: int = 64 * 1024
+    max_backlog_bytes: int = 256 * 1024
+    idle_seconds: float = 300
+
+
+class Refusal(Exception):
+    """`reason` is for programs, and the message for people."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+    @property
+    def reply(self) -> Reply:
+        return {"error": self.reason, "message": str(self)}
+
+
+class PolicySettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    policy: str | None = None
+    wait_k: int | None = None
+    threshold: float | None = None
+
+
+class StreamSettings(PolicySettings):
+    segmentation: str = "auto"
+
+
+class Sentences(PolicySettings):
+    model_config = ConfigDict(strict=True)
+    text: str | list[str]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+    pause: Annotated[float, Field(ge=0)] = 0
+    text: str = ""
+    final: bool = False
+    tentative: str | None = None
+
+
+def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
+    try:
+        return kind.model_validate(data) if isinstance(data, dict) else kind.model_validate_json(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{name!s:.40}: " for name in first["loc"][:1])
+        raise Refusal("invalid", f"{place}{first['msg']}. The fields are {', '.join(kind.model_fields)}") from None
+
+
+def answering(talk: Talk, message: Message) -> Work[Reply]:
+    for text in (message.text, message.tentative or ""):
+        talk.read(text)  # so that a refused message changes nothing
+    words = yield from talk.pause(message.pause)
+    words += yield from talk.push(message.text, message.final)
+    reply = _reply(talk, words)
+    if message.tentative is not None:
+        reply["draft"] = join_words((yield from talk.draft(message.tentative)))
+    return reply
+
+
+def translating(talk: Talk, codec: WordCodec, sentences: list[str]) -> Work[Reply]:
+    """What `Translator.translate` gives, in one row of the engine."""
+    for number, sentence in enumerate(sentences, start=1):
+        try:
+            codec.read(sentence)
+        except ValueError as error:
+            raise ValueError(f"sentence {number}: {error}") from None
+    results = []
+    for sentence in sentences:
+        source, words = codec.split(sentence), []
+        for number, (text, joined) in enumerate(source, start=1):
+            words += yield from talk.push(text if joined else f" {text}", final=number == len(source))
+        reason = talk.finish_reason if source else "eos"
+        results.append({"text": join_words(words), "delays": [word.delay for word in words], "finish_reason": reason})
+    return {"translations": results}
+
+
+def closing(talk: Talk) -> Work[None]:
+    yield from ()
+    talk.close()
+
+
+def _reply(talk: Talk, words: list[Word]) -> Reply:
+    read, predicted = talk.lengths
+    return {
+        "words": list(map(asdict, words)),
+        "pushed": talk.pushed,
+        "sentence_start": talk.sentence_start,
+        "tokens_read": read,
+        "predicted_length": predicted,
+    }

@@ -1,0 +1,1 @@
+"""From a recogniser's timed words to WebVTT or SRT."""

@@ -1,0 +1,36 @@
+"""Scripts that are written without spaces, where each character counts as a word."""
+
+import regex
+
+_SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer
+_EAST_ASIAN = "\u3001-\u30ff\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
+UNSPACED = _SOUTH_EAST_ASIAN + _EAST_ASIAN
+
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_RUNS_ON = regex.compile(rf"[{_EAST_ASIAN}]\Z")
+# A vowel or tone mark stays with its letter.
+CHARACTER = regex.compile(rf"(?!\p{{M}})[{UNSPACED}]\p{{M}}*")
+_WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[^{UNSPACED}]+")
+
+
+def has_unspaced(text: str) -> bool:
+    return _UNSPACED.search(text) is not None
+
+
+def split_run(run: str) -> list[str]:
+    """The words of text that holds no whitespace."""
+    return _WORD.findall(run)
+
+
+def split_words(text: str) -> list[str]:
+    return [word for run in text.split() for word in split_run(run)]
+
+
+def runs_on(sentence: str) -> bool:
+    """Whether the next sentence follows with no space, as in Chinese but not in Thai."""
+    return _RUNS_ON.search(sentence) is not None
+
+
+def size_in_words(word: str) -> float:
+    """For limits that are stated in words: a character says about half as much."""
+    return 0.5 if has_unspaced(word) else 1.0

@@ -1,0 +1,130 @@
+"""Between the words that a caller counts and the ids that a model reads and writes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from transformers import PreTrainedTokenizerBase
+
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.text.encoding import encode
+from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
+
+# Far more than a token holds, so that a huge word is refused before it is tokenised.
+MAX_WORD_CHARACTERS = 4096
+
+
+class SourceWord(NamedTuple):
+    """`ids` are those of the word alone. `joined` says that no space comes before it."""
+
+    text: str
+    ids: list[int]
+    joined: bool = False
+
+
+class Revision(list[int]):
+    """A word's ids, which replace the last `retracted` ids before them."""
+
+    def __init__(self, ids: Iterable[int], retracted: int) -> None:
+        super().__init__(ids)
+        self.retracted = retracted
+
+
+class _Spaced(Protocol):
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def joined(self) -> bool: ...
+
+
+def join_words(words: Iterable[_Spaced]) -> str:
+    return "".join(word.text if word.joined else f" {word.text}" for word in words).lstrip()
+
+
+class WordCodec:
+    """A model's words are what spaces separate, and where it can take them, single characters of unspaced scripts."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: LafConfig) -> None:
+        self.tokenizer, self.config = tokenizer, config
+
+    @property
+    def reads_characters(self) -> bool:
+        if self.config.backbone is None:
+            return self._characters_per_token < 2
+        # Its pieces span characters, so each new one may change the ids before it.
+        return self.config.encoder == "bidirectional" and self.config.unit == "word"
+
+    def split(self, text: str, previous: str = " ") -> list[tuple[str, bool]]:
+        """Each word, and whether it is joined to the one before. `previous` is the character before `text`."""
+        junction = previous + text[:1]
+        if not has_unspaced(previous + text) or not self.reads_characters:
+            return [(word, False) for word in text.split()]
+        words = [(word, index > 0) for run in text.split() for index, word in enumerate(split_run(run))]
+        if words and has_unspaced(junction) and not any(map(str.isspace, junction)):
+            words[0] = (words[0][0], True)
+        return words
+
+    def read(self, text: str, previous: str = " ") -> list[SourceWord]:
+        """Refuses a word that would not fit into a sentence by itself."""
+        if not isinstance(text, str):
+            raise TypeError(f"the source must be a string, not {type(text).__name__}")
+        text.encode()  # a lone surrogate gets a clear error here, and an obscure one in the tokenizer
+        split, limit = self.split(text, previous), self.config.max_source_length
+        too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
+        if not too_long:
+            encoded = encode(self.tokenizer, [word for word, _ in split])
+            words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
+            too_long = [word.text for word in words if len(word.ids) >= limit]
+        if too_long:
+            raise ValueError(
+                f"the word {too_long[0][:20]!r}... ({len(too_long[0])} characters) is longer than a sentence may be "
+                f"(max_source_length is {limit} tokens)"
+            )
+        return words
+
+    def continuation(self, before: Sequence[SourceWord], word: SourceWord) -> list[int]:
+        """What `word` adds to the ids of a sentence, so that they equal those of its text encoded at once."""
+        if not has_unspaced((before[-1].text[-1] if before else "") + word.text[0]) or not self.reads_characters:
+            return list(word.ids)
+        if self.config.backbone is None:
+            return [*(self._space_ids if before and not word.joined else ()), *word.ids]
+        if not before or not word.joined:
+            return Revision(word.ids, 0)
+        start = max((index for index, item in enumerate(before) if not item.joined), default=0)
+        run = join_words(before[start:])
+        old, new = encode(self.tokenizer, [run, run + word.text])
+        shared = [left == right for left, right in zip(old, new[:-1], strict=False)]
+        kept = [*shared, False].index(False)
+        return Revision(new[kept:], len(old) - kept)
+
+    def write(self, before: Sequence[int], ids: Sequence[int]) -> Iterator[tuple[str, bool]]:
+        """The words that `ids` spell, as `split` gives them. `before` holds the ids since the last word began."""
+        text = self._decode(ids)
+        if "\ufffd" in text and self.config.backbone is None and self._characters_per_token:
+            text = text.replace("\ufffd", "")  # bytes of a rare character, which the model did not finish
+        # Tokens can spell nothing but whitespace, or whitespace inside a word.
+        for number, run in enumerate(text.split()):
+            by_character = has_unspaced(run) and (self.config.backbone is not None or self.reads_characters)
+            for index, word in enumerate(split_run(run) if by_character else [run]):
+                yield word, index > 0 or (number == 0 and self._is_joined(before, ids, word))
+
+    def _is_joined(self, before: Sequence[int], ids: Sequence[int], word: str) -> bool:
+        last = self._decode(before).strip()
+        if not last or not has_unspaced(last[-1] + word[0]):
+            return False
+        return not self._decode([*before, *ids]).lstrip()[len(last) :][:1].isspace()
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), skip_special_tokens=True)) if ids else ""
+
+    @cached_property
+    def _characters_per_token(self) -> int:
+        """The most unspaced characters in a token. Several mean that the model was trained on longer words."""
+        pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
+        return max(len(CHARACTER.findall(piece)) for piece in pieces)
+
+    @cached_property
+    def _space_ids(self) -> list[int]:
+        alone, spaced = encode(self.tokenizer, ["中", "中 中"])
+        return spaced[len(alone) : -len(alone)]
