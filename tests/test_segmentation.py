@@ -140,7 +140,8 @@ def footprint(talk):
 def test_a_missed_end_costs_little_silence_and_the_rest_is_translated(monkeypatch):
     stream = toy.scripted(monkeypatch, toy.ids_of("one two")).stream(wait_k=3)
     pushes = [stream.push("Eins,") for _ in range(30)]
-    assert [count for count, new in enumerate(pushes, start=1) if new] == [3, 4, 12, 20, 28]
+    # Each new sentence is answered by its fourth word, and given up on eight words after that.
+    assert [count for count, new in enumerate(pushes, start=1) if new] == [3, 4, 12, 16, 20, 24, 28]
     assert [(word.text, word.source_span, word.delay) for word in pushes[11]] == [
         ("one", (4, 7), 8),
         ("two", (4, 8), 8),

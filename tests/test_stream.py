@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laf_hf import Translator
+from laf_hf.text.words import join_words
 
 COUNT = "eins zwei drei vier fünf sechs"
 words = st.sampled_from([*toy.GERMAN, "drei.", "</s>", "😀", "e\u0301"])
@@ -33,7 +34,7 @@ def test_translate_equals_a_stream_fed_word_by_word(translator, lines, k):
 
 @given(translators, st.lists(st.lists(words, min_size=1, max_size=4), min_size=1, max_size=4), lags)
 def test_chunking_changes_delays_but_not_text(translator, chunks, k):  # F35
-    stream, committed, pushed = translator.stream(wait_k=k), [], 0
+    stream, committed, pushed = translator.stream(wait_k=k, segmentation="manual"), [], 0
     for number, chunk in enumerate(chunks, start=1):
         pushed += len(chunk)
         new = stream.push(" ".join(chunk), final=number == len(chunks))
@@ -46,7 +47,7 @@ def test_chunking_changes_delays_but_not_text(translator, chunks, k):  # F35
 @given(translators, st.lists(words, min_size=1, max_size=6), sentences, sentences, lags)
 def test_unread_source_never_changes_what_was_written(translator, prefix, first, second, k):  # F6
     results = translator.translate([f"{' '.join(prefix)} {rest} null" for rest in (first, second)], wait_k=k)
-    alone = texts(translator.stream(wait_k=k).push(" ".join(prefix)))
+    alone = texts(translator.stream(wait_k=k, segmentation="manual").push(" ".join(prefix)))
     for result in results:
         timed = zip(result.text.split(), result.delays, strict=True)
         assert [word for word, delay in timed if delay <= len(prefix)] == alone
@@ -125,12 +126,15 @@ def test_a_model_that_never_stops_is_bounded_by_the_source(monkeypatch, tokenize
 
 
 @pytest.mark.parametrize("unit", ["word", "token"])
-@pytest.mark.parametrize("target", ["Das Komitee empfahl", "サーバー 😀 สวัสดี"])
-def test_pieces_reach_the_caller_as_whole_words(monkeypatch, unit, target):  # F12, F34
+@pytest.mark.parametrize(
+    ("target", "words"), [("Das Komitee empfahl",) * 2, ("サーバー 😀 สวัสดี", "サ ー バ ー 😀 ส วั ส ดี")]
+)
+def test_pieces_reach_the_caller_as_whole_words(monkeypatch, unit, target, words):  # F12, F34
     assert len(toy.ids_of(target)) > 6
     source = "eins " * 50
-    committed = toy.feed(toy.scripted(monkeypatch, toy.ids_of(target), unit=unit).stream(wait_k=9), source)
-    assert texts(committed) == target.split()
+    translator = toy.scripted(monkeypatch, toy.ids_of(target), unit=unit)
+    committed = toy.feed(translator.stream(wait_k=9, segmentation="manual"), source)
+    assert texts(committed) == words.split() and join_words(committed) == target
     assert committed[-1].delay < 50
 
 
@@ -185,7 +189,7 @@ def test_each_source_token_is_encoded_once_and_decoder_work_is_linear():  # F36
 
         getattr(translator.model.model, name)[0].register_forward_pre_hook(count)
     source = " ".join(toy.GERMAN * 10)
-    toy.feed(translator.stream(wait_k=3), source)
+    toy.feed(translator.stream(wait_k=3, segmentation="manual"), source)
     tokens = len(toy.ids_of(source)) + 1
     assert positions["encoder"] == tokens
     assert 100 <= positions["decoder"] <= 2 * translator.model.config.max_target_length(tokens)

@@ -13,7 +13,7 @@ from laf_hf.text.encoding import encode
 from laf_hf.text.files import read_lines, read_parallel
 from laf_hf.text.live import arriving_words
 from laf_hf.text.marks import end_marks
-from laf_hf.text.scripts import split_words
+from laf_hf.text.scripts import has_unspaced, split_words
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.words import WordCodec
 
@@ -23,7 +23,7 @@ texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u
 
 
 @settings(max_examples=300)
-@given(texts)
+@given(texts.filter(lambda text: not has_unspaced(text)))  # test_unspaced.py has the rest
 def test_words_one_at_a_time_give_the_ids_of_the_sentence(text):
     tokenizer = toy.tokenizer()
     by_word, word_ends = encode(tokenizer, text.split()), end_marks(tokenizer).boundaries

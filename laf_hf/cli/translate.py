@@ -50,8 +50,13 @@ def run(argv: list[str]) -> None:
             texts, unit = _by_line(stream, arrivals, args.json), "word"
         with expecting_utf8("standard input" if from_stdin else args.file):
             for text in tqdm(texts, unit=unit, delay=5, disable=sys.stdout.isatty() or not is_file):
-                sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale, and at once
-                sys.stdout.buffer.flush()
+                _write(text)
+
+
+def _write(text: str) -> None:
+    """UTF-8 whatever the locale, and at once."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def _parse(argv: list[str]) -> Namespace:
