@@ -6,6 +6,7 @@ import sys
 from itertools import groupby
 
 import pytest
+import torch
 import toy
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from laf_hf import Translator
 from laf_hf.segmentation.segmenter import Segmenter
+from laf_hf.segmentation.tagger import Tagger
 from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.words import SourceWord
@@ -214,3 +216,25 @@ def test_a_damaged_or_newer_segmenter_is_refused(bundled, tmp_path):
     path.write_bytes(b"cut short")
     with pytest.raises(ValueError, match="segmenter.safetensors is damaged"):
         Translator.from_pretrained(path.parent)
+
+
+def test_a_format_1_segmenter_keeps_its_output(tmp_path):
+    """The names, the shapes and the expected values are never regenerated. A formula stands in for 1 MB of weights."""
+    shapes = {
+        "embedding.weight": (16384, 32),
+        "recurrence.weight_ih_l0": (384, 32),
+        "recurrence.weight_hh_l0": (384, 128),
+        "recurrence.bias_ih_l0": (384,),
+        "recurrence.bias_hh_l0": (384,),
+        "output.weight": (3, 128),
+        "output.bias": (3,),
+    }
+    weights = {
+        name: ((torch.arange(torch.Size(shape).numel()) ** 2 % 257 - 128) / 512).view(shape).half()
+        for name, shape in shapes.items()
+    }
+    save_file(weights, tmp_path / "segmenter.safetensors", {"format_version": "1"})
+    tagger, state = Tagger.load(tmp_path / "segmenter.safetensors"), None
+    for word in ("Fünf", "hunde", "北"):
+        probabilities, state = tagger.step(word, state)
+    assert probabilities == pytest.approx([0.52035, 0.51337, 0.96614], abs=1e-4)

@@ -8,6 +8,7 @@ from simuleval.agents.actions import Action, ReadAction, WriteAction
 from simuleval.utils import entrypoint
 
 from laf_hf.policies.selection import POLICY_NAMES
+from laf_hf.text.words import join_words
 from laf_hf.translator import Translator
 
 
@@ -45,6 +46,6 @@ class LafAgent(TextToTextAgent):
     def policy(self) -> Action:
         """SimulEval sends the next word after each action, so one WRITE must hold all that is ready."""
         source, finished = self.states.source, self.states.source_finished
-        words = self._stream.push(" ".join(source[self._pushed :]), final=finished)
+        words = self._stream.push("".join(f" {word}" for word in source[self._pushed :]), final=finished)
         self._pushed = len(source)
-        return WriteAction(" ".join(word.text for word in words), finished) if words or finished else ReadAction()
+        return WriteAction(join_words(words), finished) if words or finished else ReadAction()
