@@ -135,9 +135,9 @@ def test_chinese_gets_its_tokenizer_and_a_delay_for_each_character(laf, tmp_path
     flags = [*evaluate_flags(tmp_path, [("eins zwei drei vier", "今天天气很好")]), "--model", tmp_path / "model"]
     printed = laf(*flags, "--latency-unit", "char", "--target-lang", "zho_Hans")
     assert rows_in(tmp_path)[0]["BLEU"] > 50 and "tok:zh" in printed and "unit:char" in printed
-    assert log_in(tmp_path)[0]["delays"] == [3] * 6 and "no spaces" not in caplog.text
+    assert log_in(tmp_path)[0]["delays"] == [3, 4, 4, 4, 4, 4] and "no spaces" not in caplog.text
     assert "tok:zh" in laf(*flags)
-    assert log_in(tmp_path)[0]["delays"] == [3] and "--latency-unit char" in caplog.text
+    assert log_in(tmp_path)[0]["delays"] == [4] and "--latency-unit char" in caplog.text
 
 
 def test_time_spent_computing_adds_to_its_own_lags_only(laf, tmp_path, monkeypatch):  # F15

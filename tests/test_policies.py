@@ -52,7 +52,7 @@ def translators(pretrained):
 )
 def test_a_batch_equals_live_streams(translators, kind, lines, policy, num_beams):
     translator = translators(kind)
-    stream = translator.stream(policy=policy, num_beams=num_beams)
+    stream = translator.stream(policy=policy, num_beams=num_beams, segmentation="manual")
     for line, result in zip(lines, translator.translate(lines, policy=policy, num_beams=num_beams), strict=True):
         words = toy.feed(stream, line)
         assert ([word.text for word in words], [word.delay for word in words]) == (result.text.split(), result.delays)
