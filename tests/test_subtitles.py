@@ -42,9 +42,10 @@ def test_a_word_is_shown_from_when_it_was_committed(laf, tmp_path):
     assert srt.startswith("1\n00:00:00,900 --> 00:00:01,250\none\n\n2\n") and srt.endswith("04,500\nfour\n\n")
 
 
-def test_a_file_as_people_save_it_gives_the_same(laf, tmp_path):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_file_as_people_save_it_gives_the_same(laf, tmp_path, line_end):
     rows = [(f" {word}", *times, 0.9) for word, *times in TIMED]
-    path = timed_file(tmp_path, rows, ("Text", "START", "End", "probability"), "\r\n\r\n", "utf-8-sig")
+    path = timed_file(tmp_path, rows, ("Text", "START", "End", "probability"), line_end * 2, "utf-8-sig")
     assert laf(*FLAGS, "--subtitles=vtt", path) == VTT
 
 

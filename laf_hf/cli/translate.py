@@ -38,7 +38,7 @@ def run(argv: list[str]) -> None:
         arrivals = arriving_words(iter(source.read1, b""), translator._codec.split)
         is_file = not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode)
         if args.subtitles:
-            lines = io.TextIOWrapper(source, encoding="utf-8-sig", newline="\n")
+            lines = io.TextIOWrapper(source, encoding="utf-8-sig")
             texts, unit = subtitles(cues(commits(stream, lines)), args.subtitles), "cue"
         elif segmentation == "auto":
             texts, unit = _by_sentence(stream, arrivals, args.json), "word"
