@@ -107,7 +107,7 @@ def scripted(monkeypatch, translator, text):
     """Make the network propose `text`, whatever the source."""
     script = [*encode(translator.tokenizer, [text], target=True)[0], translator.config.eos_token_id]
 
-    def next_logits(self, rows, tokens, positions):
+    def next_logits(self, rows, tokens, positions, align=False):
         ids = torch.tensor([script[position] for position in positions])
         return 20.0 * torch.nn.functional.one_hot(ids, translator.config.target_vocab_size), [0] * len(rows)
 

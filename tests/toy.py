@@ -95,7 +95,7 @@ def scripted(monkeypatch, ids, **settings):
     """A translator whose network proposes `ids`, whatever the source."""
     script = Script(ids).ids
 
-    def next_logits(self, rows, tokens, positions):
+    def next_logits(self, rows, tokens, positions, align=False):
         return torch.nn.functional.one_hot(torch.tensor([script[at] for at in positions]), len(tokenizer())).float(), [
             0
         ] * len(rows)

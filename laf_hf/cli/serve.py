@@ -1,5 +1,6 @@
 """Serve live streams over WebSocket, and a caption page."""
 
+import gc
 import os
 import signal
 import socket
@@ -8,8 +9,11 @@ from dataclasses import fields
 from importlib.util import find_spec
 from typing import Any
 
+import torch
+
 from laf_hf.cli.parser import add_policy, load_translator, model_parser
 from laf_hf.policies.selection import select_policy
+from laf_hf.translator import Translator
 
 _NEEDED = ("fastapi", "prometheus_client", "uvicorn", "websockets")
 _LIMIT_HELP = {
@@ -34,10 +38,19 @@ def run(argv: list[str]) -> None:
     access = Access(args.host, os.environ.get("LAF_API_KEY") if args.api_key is None else args.api_key, origins)
     translator = load_translator(args.model, args)
     service = Service(translator, select_policy(translator.config, args.policy, args.wait_k, args.threshold), limits)
+    _prevent_stalls(translator)
     family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
     with socket.create_server((args.host, args.port), family=family) as listener:
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again after a clean stop
         Server(service, access).run_on(listener)
+
+
+def _prevent_stalls(translator: Translator) -> None:
+    """Each of these would otherwise hold up all streams at once."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
+    translator.stream().push("A b. C", final=True)  # loads what is loaded on first use
+    gc.freeze()  # keeps full collections from walking through torch's and Transformers' objects
 
 
 def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:

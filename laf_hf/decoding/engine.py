@@ -12,6 +12,7 @@ from laf_hf.decoding.rules import Rules
 from laf_hf.nn.incremental import IncrementalTransformer
 from laf_hf.nn.incremental_monotonic import IncrementalMonotonic
 from laf_hf.nn.transformer import Transformer
+from laf_hf.policies import MMA, Confidence, Full, LocalAgreement, WaitK
 from laf_hf.policies.base import check_count
 from laf_hf.policies.selection import stop_threshold
 
@@ -47,7 +48,7 @@ class Engine:
         incremental = IncrementalMonotonic if rules.config.monotonic else IncrementalTransformer
         self._network = incremental(network, slots + len(self._beam_slots))
         self._process = process
-        self._banned = rules.banned_ids
+        self._banned = torch.tensor(rules.banned_ids, dtype=torch.long, device=self._network.device)
         self._starts = torch.tensor(rules.target.boundaries, device=self._network.device) if rules.peeks else None
         self._waiting: deque[Row] = deque()
         self._free = list(range(slots))
@@ -115,8 +116,13 @@ class Engine:
     def _propose(self, ready: dict[int, Row]) -> list[Proposal]:
         inputs = [row.target for row in ready.values()]
         positions = [len(ids) - 1 for ids in inputs]
-        logits, attended = self._network.next_logits(list(ready), [ids[-1] for ids in inputs], positions)
+        # Only a policy looks at more than the token, and only while the source is open.
+        asked = {type(row.policy) for row in ready.values() if not row.source.finished} - {WaitK, Full}
+        align = bool(asked - {Confidence, LocalAgreement, MMA})
+        logits, attended = self._network.next_logits(list(ready), [ids[-1] for ids in inputs], positions, align)
         logits = self._constrain(logits.float(), inputs, [row.must_start_word for row in ready.values()])
+        if not asked:
+            return list(map(Proposal, logits.argmax(-1).tolist()))
         tokens, probabilities = logits.argmax(-1, keepdim=True), logits.softmax(-1)
         chosen = probabilities.gather(1, tokens)[:, 0]
         boundaries = torch.ones_like(chosen) if self._starts is None else probabilities @ self._starts.float()
@@ -124,7 +130,7 @@ class Engine:
         return list(map(Proposal, tokens[:, 0].tolist(), chosen.tolist(), boundaries.tolist(), attended, stalled))
 
     def _constrain(self, scores: Tensor, inputs: list[list[int]], must_start_word: list[bool]) -> Tensor:
-        scores[:, self._banned] = -torch.inf
+        scores.index_fill_(1, self._banned, -torch.inf)
         if self._starts is not None and (rows := [index for index, must in enumerate(must_start_word) if must]):
             scores[rows] = scores[rows].masked_fill(~self._starts, -torch.inf)
         if self._process is not None:

@@ -15,7 +15,8 @@ class Reader:
         self.unit_of_token: list[int] = []  # counted from 1
         self.unit_ends: list[int] = []  # the tokens read after each unit
         self.chunks = 0
-        self._rules, self._pull = rules, pull
+        self.finished = False
+        self._rules, self._pull, self._eos = rules, pull, rules.eos
         self._unread: deque[int] = deque()
 
     @property
@@ -23,16 +24,11 @@ class Reader:
         return len(self.unit_ends)
 
     @property
-    def finished(self) -> bool:
-        return bool(self.ids) and self.ids[-1] == self._rules.config.eos_token_id
-
-    @property
     def ends_in_stop(self) -> bool:
         return self._rules.source.stops[self.ids[-1]]
 
     def read_unit(self) -> bool:
         """Returns False if the unit has not arrived yet."""
-        config = self._rules.config
         while True:
             while not self._unread:
                 chunk = self._pull()
@@ -43,10 +39,10 @@ class Reader:
                 if isinstance(chunk, Revision):
                     self._revise(chunk.retracted)
             self._take()
-            if self.finished or config.unit == "token" or self._at_word_end():
+            if self.finished or self._rules.by_token or self._at_word_end():
                 break
         # The end of the sentence is no word: it is read with the last word if it came with it.
-        if config.unit == "word" and self._unread and self._unread[0] == config.eos_token_id:
+        if self._unread and self._unread[0] == self._eos and not self._rules.by_token:
             self._take()
         self.unit_ends.append(len(self.ids))
         return True
@@ -55,12 +51,13 @@ class Reader:
         """Take back ids, and read all but the last of those that replace them, since they are one word."""
         kept = len(self.ids) - retracted
         del self.ids[kept:], self.unit_of_token[kept:]
-        while len(self._unread) > 1 and self._unread[1] != self._rules.config.eos_token_id:
+        while len(self._unread) > 1 and self._unread[1] != self._eos:
             self._take()
 
     def _take(self) -> None:
         self.ids.append(self._unread.popleft())
         self.unit_of_token.append(self.units + 1)
+        self.finished = self.ids[-1] == self._eos
 
     def _at_word_end(self) -> bool:
         marks = self._rules.source

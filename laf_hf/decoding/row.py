@@ -56,7 +56,7 @@ class Row:
         max_tokens: int | None = None,
     ) -> None:
         self.rules, self.policy, self.source = rules, policy, Reader(rules, pull)
-        self.prefix, self.max_tokens = [*rules.config.target_prefix_ids, *prefix], max_tokens
+        self.prefix, self.max_tokens = [*rules.tag, *prefix], max_tokens
         self.length = 0  # L_i, kept by the engine
         self.true_length = 0  # J, only if an analysis asks what a perfect length head would give
         self.steps: list[Step] = []
@@ -74,7 +74,7 @@ class Row:
     @property
     def target(self) -> list[int]:
         """The decoder's inputs so far: the start token, the committed tokens and the draft."""
-        return [self.rules.config.decoder_start_token_id, *(step.token for step in self.steps)]
+        return [self.rules.start, *(step.token for step in self.steps)]
 
     @property
     def must_start_word(self) -> bool:
@@ -83,17 +83,18 @@ class Row:
 
     @property
     def is_forced(self) -> bool:
-        return len(self.steps) < len(self.prefix) or self.source.ids == [self.rules.config.eos_token_id]
+        return len(self.steps) < len(self.prefix) or self.source.ids == [self.rules.eos]
 
     @property
     def room(self) -> int:
         """How many more tokens may be written from the source read so far."""
-        bound = len(self.prefix) + self.rules.config.max_target_length(len(self.source.ids))
+        bound = len(self.prefix) + self.rules.most_tokens(len(self.source.ids))
         return min(bound, self.max_tokens or bound) - len(self.steps)
 
     def read(self) -> bool:
         """READ for as long as the policy asks. Returns whether the row can now take a proposal."""
         while self._wants_source():
+            self._must_read = True  # the policy's answer stands until the unit comes
             if not self.source.read_unit():
                 return False
             self._must_read = False
@@ -101,7 +102,7 @@ class Row:
 
     def take(self, proposal: Proposal) -> None:
         """Answer the model's proposal for the next position: draft it, WRITE, or READ."""
-        rules, eos = self.rules, self.rules.config.eos_token_id
+        rules, eos = self.rules, self.rules.eos
         forced = self.is_forced
         if forced:
             token = self.prefix[len(self.steps)] if len(self.steps) < len(self.prefix) else eos
@@ -133,7 +134,7 @@ class Row:
             self._finish("eos")
         elif len(self.steps) == self.max_tokens or (self.room <= 0 and self.source.finished):
             self._finish("length")
-        elif len(self.steps) <= len(rules.config.target_prefix_ids):
+        elif len(self.steps) <= len(rules.tag):
             self.committed = self._unit_start = len(self.steps)
         else:
             self._after_token(may_hold_stop=not forced)
@@ -141,7 +142,7 @@ class Row:
     def complete(self, tokens: Sequence[int]) -> None:
         """End the sentence with the result of a beam search."""
         self.steps += [Step(token, len(self.source.ids), self.length) for token in tokens]
-        self._finish("eos" if tokens[-1] == self.rules.config.eos_token_id else "length")
+        self._finish("eos" if tokens[-1] == self.rules.eos else "length")
 
     def _wants_source(self) -> bool:
         if self.source.finished:

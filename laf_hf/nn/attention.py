@@ -1,5 +1,6 @@
 """Multi-head attention, with its keys and values exposed so that they can be cached."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -53,10 +54,14 @@ class Attention(nn.Module):
             mask: True where a key is seen, [B or 1, I, J], or a bias for each head, [B or 1, H, I, J].
             read_mask, gate: As in `Memory`.
         """
-        heads = self._heads(states, keys_values)
-        context = self._attend(heads, mask)
-        if gate is not None and read_mask is not None:
-            context = self._attend(heads, read_mask).lerp(context, gate[:, None, None].to(context.dtype))
+        queries, keys, values = self._heads(states, keys_values)
+        if gate is None or read_mask is None:
+            context = self._attend(queries, keys, values, mask)
+        else:
+            # Each query stands twice, so that one pass over the keys serves both masks.
+            masks = torch.cat((read_mask, mask), dim=1).repeat_interleave(states.shape[1] // mask.shape[1], dim=1)
+            shut, context = self._attend(torch.cat((queries, queries), dim=2), keys, values, masks).chunk(2, dim=2)
+            context = shut.lerp(context, gate[:, None, None].to(context.dtype))
         return self.output(context.transpose(1, 2).flatten(2))
 
     def weights(self, states: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
@@ -67,15 +72,18 @@ class Attention(nn.Module):
 
     def _heads(self, states: Tensor, keys_values: Tensor) -> tuple[Tensor, ...]:
         """Queries, keys and values, each [B, H, length, D / H]."""
-        queries = self.query(states).unflatten(-1, (self.heads, -1))
-        parts = (queries, *keys_values.unflatten(-1, (2, self.heads, -1)).unbind(2))
+        queries = self.query(states)
         if states.is_cpu and torch.is_autocast_enabled("cpu"):
             # On sentence-sized inputs torch's CPU kernel is several times slower in bf16 than in fp32.
-            parts = tuple(part.float() for part in parts)
-        return tuple(part.transpose(1, 2) for part in parts)
+            queries, keys_values = queries.float(), keys_values.float()
+        keys, values = keys_values.view(*keys_values.shape[:2], 2, self.heads, -1).unbind(2)
+        return (
+            queries.view(*states.shape[:2], self.heads, -1).transpose(1, 2),
+            keys.transpose(1, 2),
+            values.transpose(1, 2),
+        )
 
-    def _attend(self, heads: tuple[Tensor, ...], mask: Tensor) -> Tensor:
-        queries, keys, values = heads
-        mask = mask[:, None] if mask.dtype == torch.bool else mask.to(queries.dtype)
-        with torch.autocast("cpu", enabled=False):
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        mask = mask.unsqueeze(1) if mask.dtype == torch.bool else mask.to(queries.dtype)
+        with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
             return functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=self.scale)

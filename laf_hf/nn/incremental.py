@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from laf_hf.nn.attention import Memory
 from laf_hf.nn.cache import KeyValueCache
@@ -101,17 +100,22 @@ class IncrementalTransformer:
                 self._decode(rows[group], ids, torch.arange(ids.shape[1], device=self.device)[None])
         return lengths.tolist()
 
-    def next_logits(self, row_numbers: list[int], tokens: list[int], positions: list[int]) -> tuple[Tensor, list[int]]:
+    def next_logits(
+        self, row_numbers: list[int], tokens: list[int], positions: list[int], align: bool = False
+    ) -> tuple[Tensor, list[int]]:
         """Feed one target token per row at its position, replacing any draft there.
 
-        Returns logits [B, V], and for each row the source token that it attends to most.
+        Returns logits [B, V], and for each row the source token that it attends to most, or 0 without `align`.
         """
-        rows = self._tensor(row_numbers)
-        states, weights = self._decode(rows, self._tensor(tokens)[:, None], self._tensor(positions)[:, None])
+        rows, ids, places = self._tensor([row_numbers, tokens, positions])
+        states, weights = self._decode(rows, ids[:, None], places[:, None], align)
+        logits = self.network.logits(self.network.decoder_norm(states[:, 0]))
+        if weights is None:
+            return logits, [0] * len(tokens)
         # The task prefix and the end of the sentence soak up attention, so only text counts.
         weights = weights[:, 0, len(self.config.source_prefix_ids) :]
         is_text = torch.arange(weights.shape[1], device=self.device) < self.delays[rows, None]
-        return self.network.logits(self.network.decoder_norm(states[:, 0])), (weights * is_text).argmax(-1).tolist()
+        return logits, (weights * is_text).argmax(-1).tolist()
 
     def stalled(self, row_numbers: list[int]) -> list[bool]:
         """Whether a monotonic head wanted more source for each row's last logits."""
@@ -147,22 +151,25 @@ class IncrementalTransformer:
             cache.reserve(longest)
             cache.data[owners, places] = layer.cross_attention.project(states)
 
-    def _decode(self, rows: Tensor, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """Ids [B, T] to states [B, T, D], and the cross-attention [B, T, J] of the layer that aligns."""
-        layers, aligning = self.network.decoder, self.network.aligning_layer
-        longest = int(self.all_keys[rows].max())
-        keys = torch.arange(longest, device=self.device)
-        masks = keys < self.all_keys[rows, None, None], keys < self.read_keys[rows, None, None]
+    def _decode(
+        self, rows: Tensor, ids: Tensor, positions: Tensor, align: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Ids [B, T] to states [B, T, D], and if asked the cross-attention [B, T, J] of the layer that aligns."""
+        layers, aligning = self.network.decoder, self.network.aligning_layer if align else None
+        lengths = self.all_keys[rows].view(-1, 1, 1)
+        keys = torch.arange(longest := int(lengths.max()), device=self.device)
+        masks = keys < lengths, keys < self.read_keys[rows].view(-1, 1, 1)
         states, mask = self.network.decoder_inputs(ids, positions)
         weights: list[Tensor] = []
         for index, layer in enumerate(layers):
             memory = Memory(self.cross_caches[index].read(rows, longest), *masks, self.gates[index])
             recall = partial(self.decoder_caches[index].recall, rows, positions, mask.shape[-1])
             states = layer(states, mask, memory, recall, weights.append if index == aligning else None)
-        return states, weights[0]
+        return states, weights[0] if align else None
 
     def _padded(self, sequences: list[list[int]]) -> Tensor:
-        return pad_sequence([torch.tensor(ids) for ids in sequences], batch_first=True).to(self.device)
+        longest = max(map(len, sequences))
+        return self._tensor([ids + [0] * (longest - len(ids)) for ids in sequences])
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)

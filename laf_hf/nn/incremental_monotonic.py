@@ -45,7 +45,9 @@ class IncrementalMonotonic(IncrementalTransformer):
         steering = [self._may_stop.data, self._thresholds] if source else []
         return [*super()._row_state(source), self._stops.data, *steering]
 
-    def _decode(self, rows: Tensor, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def _decode(
+        self, rows: Tensor, ids: Tensor, positions: Tensor, align: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
         layers, read, lengths = self.network.decoder, self.read_keys[rows, None], self.all_keys[rows, None]
         width, reach = int(read.max()), int(lengths.max()) if self.config.attends_to_future else 0
         walk = Walk(self._may_stop.read(rows, width)[..., 0], read, lengths, self._thresholds[rows])
@@ -60,4 +62,4 @@ class IncrementalMonotonic(IncrementalTransformer):
             states = layer(states, mask, memory, recall)
         self._stops.data[rows[:, None], positions + 1] = torch.cat([item.alignment.argmax(-1).mT for item in stops], -1)
         self._stalled[rows] = torch.cat([item.stalled for item in stops], dim=1).any(1)
-        return states, stops[self.network.aligning_layer].weights.mean(1)
+        return states, stops[self.network.aligning_layer].weights.mean(1) if align else None

@@ -74,5 +74,5 @@ class Layer(nn.Module):
         return states if self.post_norm else norm(states)
 
     def _leave(self, norm: nn.Module, states: Tensor, update: Tensor) -> Tensor:
-        states = states + self.dropout(update)
+        states = states + (self.dropout(update) if self.training else update)
         return norm(states) if self.post_norm else states

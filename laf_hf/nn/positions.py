@@ -1,6 +1,7 @@
 """How a stack learns where its tokens stand."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,13 @@ def positional_encodings(positions: Tensor, width: int) -> Tensor:
 
     Computed on demand: a table would need a length limit, and non-persistent buffers do not survive loading.
     """
-    rates = 10000.0 ** (-torch.arange(0, width, 2, device=positions.device, dtype=torch.float32) / width)
-    angles = positions[..., None] * rates
+    angles = positions.unsqueeze(-1) * _rates(width, positions.device)
     return torch.stack((angles.sin(), angles.cos()), dim=-1).flatten(-2)
+
+
+@cache
+def _rates(width: int, device: torch.device) -> Tensor:
+    return 10000.0 ** (-torch.arange(0, width, 2, device=device, dtype=torch.float32) / width)
 
 
 class Positions(nn.Module):

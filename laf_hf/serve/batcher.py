@@ -10,10 +10,12 @@ from laf_hf.decoding.engine import Engine
 from laf_hf.talk import Result, Work
 
 _Job = tuple[Work[Any], Future]
+# A step that takes in new words runs the encoder too. Sparing most steps that lets a sentence's long end out sooner.
+_STEPS_IN_A_ROW = 5
 
 
 class Batcher:
-    """Only its thread touches the engine, the talks and the tokenizer. Work joins and leaves between any two steps."""
+    """Only its thread touches the engine, the talks and the tokenizer. Work joins and leaves between steps."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -41,15 +43,21 @@ class Batcher:
                 if (job := self._arrivals.get()) is None:
                     return
                 jobs.append(job)
-            if jobs := [job for job in jobs if _needs_step(*job)]:
-                try:
-                    self.engine.step()
-                except Exception as error:  # such as a lack of memory. The streams that were idle can go on
-                    for work, future in jobs:
-                        work.close()
-                        with suppress(InvalidStateError):
-                            future.set_exception(RuntimeError(f"a decoding step failed with {type(error).__name__}"))
-                    jobs = []
+            for _ in range(_STEPS_IN_A_ROW):
+                jobs = self._step(jobs)
+
+    def _step(self, jobs: list[_Job]) -> list[_Job]:
+        """Returns the jobs that go on."""
+        if jobs := [job for job in jobs if _needs_step(*job)]:
+            try:
+                self.engine.step()
+            except Exception as error:  # such as a lack of memory. The streams that were idle can go on
+                for work, future in jobs:
+                    work.close()
+                    with suppress(InvalidStateError):
+                        future.set_exception(RuntimeError(f"a decoding step failed with {type(error).__name__}"))
+                return []
+        return jobs
 
 
 def _needs_step(work: Work[Any], future: Future) -> bool:

@@ -1,6 +1,6 @@
 """What clients send, the limits on it, and the work that answers it. docs/serving.md describes it for them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -66,9 +66,13 @@ def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
 
 
 def answering(talk: Talk, message: Message) -> Work[Reply]:
-    for text in (message.text, message.tentative or ""):
-        talk.read(text)  # so that a refused message changes nothing
-    words = yield from talk.pause(message.pause)
+    # A refused message must change nothing, so whatever is not its first act is checked first.
+    if message.tentative:
+        talk.read(message.tentative)
+    words = []
+    if message.pause:
+        talk.read(message.text)
+        words = yield from talk.pause(message.pause)
     words += yield from talk.push(message.text, message.final)
     reply = _reply(talk, words)
     if message.tentative is not None:
@@ -101,7 +105,7 @@ def closing(talk: Talk) -> Work[None]:
 def _reply(talk: Talk, words: list[Word]) -> Reply:
     read, predicted = talk.lengths
     return {
-        "words": list(map(asdict, words)),
+        "words": list(map(vars, words)),
         "pushed": talk.pushed,
         "sentence_start": talk.sentence_start,
         "tokens_read": read,
