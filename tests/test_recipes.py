@@ -10,6 +10,8 @@ from laf_hf import Translator
 from laf_hf.study.plan import read_study
 
 TRAINING = Path(__file__).parents[1] / "training"
+SHAPE = [f"--{name}={value}" for name, value in toy.SHAPE.items()]
+BRIEFLY = ["--max-steps=2", "--batch-tokens=100", "--use-cpu"]
 
 
 @pytest.fixture
@@ -38,7 +40,13 @@ def test_a_study_compares_systems_of_equal_size_data_and_steps(checkout, path):
 
 @pytest.mark.parametrize("name", ["iwslt15-small", "wmt15-base", "wmt15-big"])
 def test_a_recipe_of_the_paper_trains_its_form_of_laf(checkout, laf, name):
-    shape = [item for key, value in toy.SHAPE.items() for item in (f"--{key}", value)]
-    laf("train", f"training/recipes/{name}.yaml", *shape, "--max-steps", 2, "--batch-tokens", 100, "--use-cpu")
+    laf("train", f"training/recipes/{name}.yaml", *SHAPE, *BRIEFLY)
     config = Translator.from_pretrained(f"runs/{name}").config
     assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, False, "token", 0.3)
+
+
+def test_the_bundled_models_recipe_gives_its_shape(checkout, laf, bundled):
+    laf("train", "training/recipes/bundled-de-en.yaml", *BRIEFLY)
+    config = Translator.from_pretrained("runs/bundled-de-en").config
+    for name in ("d_model", "ffn_dim", "encoder_layers", "decoder_layers", "schedule", "length_aware", "gated_future"):
+        assert getattr(config, name) == getattr(bundled.config, name), name

@@ -247,13 +247,6 @@ def test_flags_beat_the_recipe_which_beats_the_size(tmp_path):
     )
 
 
-@pytest.mark.parametrize("recipe", sorted((toy.ROOT / "training" / "recipes").glob("*.yaml")), ids=lambda p: p.name)
-def test_each_recipe_runs(laf, corpus, tmp_path, recipe):
-    valid = [flag.replace("--train-", "--valid-") for flag in corpus]
-    laf("train", recipe, *corpus, *valid, "--max-steps=1", "--output-dir", tmp_path)
-    assert logged(tmp_path, "eval_loss")[0] > 0
-
-
 @pytest.mark.parametrize(
     ("flags", "gated_detached_predicted"),
     [
