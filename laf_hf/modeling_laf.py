@@ -262,11 +262,14 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         """Do nothing, for the same reason as in `LafConfig`."""
 
     def _rules(self) -> Rules:
+        def marks(boundaries: Tensor, stops: Tensor) -> Marks:
+            return Marks(boundaries.cpu().numpy(), stops.cpu().numpy(), at_start=self.config.backbone is not None)
+
         if self.config.backbone is None:
-            marks = Marks(self.word_ends.tolist(), self.sentence_stops.tolist())
-            return Rules(self.config, marks, marks)
-        source = Marks(self.source_word_starts.tolist(), self.source_stops.tolist(), at_start=True)
-        return Rules(self.config, source, Marks(self.word_starts.tolist(), self.sentence_stops.tolist(), at_start=True))
+            both = marks(self.word_ends, self.sentence_stops)
+            return Rules(self.config, both, both)
+        source = marks(self.source_word_starts, self.source_stops)
+        return Rules(self.config, source, marks(self.word_starts, self.sentence_stops))
 
     def _right_padded(self, input_ids: Tensor, attention_mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The source text alone, and its mask. The network supplies the task text or language tag itself."""

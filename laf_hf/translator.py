@@ -14,6 +14,7 @@ from laf_hf.decoding.utterance import Utterance
 from laf_hf.hub.upload import Uploads
 from laf_hf.loading import load_checkpoint, load_tagger
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.nn.passes import Passes
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import select_policy
 from laf_hf.segmentation.segmenter import Segmenter
@@ -24,6 +25,7 @@ from laf_hf.text.words import WordCodec, join_words
 
 _BUNDLED_MODEL = Path(__file__).parent / "bundled" / "de-en"
 SEGMENTATIONS = ("auto", "manual")
+QUANTIZATIONS = ("int8",)
 _ROWS = 64  # decoded together
 _LINES_IN_FLIGHT = 512
 
@@ -60,6 +62,7 @@ class Translator(Uploads):
         self.tokenizer = tokenizer
         self._codec = WordCodec(tokenizer, model.config)
         self._tagger: Tagger | None = None
+        self._int8: Passes | None = None
 
     @property
     def config(self) -> LafConfig:
@@ -74,6 +77,7 @@ class Translator(Uploads):
         target_lang: str | None = None,
         device: str | None = None,
         revision: str | None = None,
+        quantize: str | None = None,
     ) -> "Translator":
         """Load a folder or a Hub id, or by default the bundled German-English model.
 
@@ -83,7 +87,9 @@ class Translator(Uploads):
             source_lang, target_lang: Codes such as `de` or `deu_Latn`. Needed where the model knows several.
             device: Where to run, such as `"cuda"`. By default the CPU.
             revision: A branch, tag or commit of a Hub model.
+            quantize: `"int8"` decodes faster on a CPU, with the `int8` extra. `model` keeps its exact weights.
         """
+        int8 = _int8_class(quantize)  # before the weights are fetched
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
@@ -91,6 +97,7 @@ class Translator(Uploads):
         name = _BUNDLED_MODEL if name_or_path is None else name_or_path
         model, tokenizer = load_checkpoint(name, revision, source_lang, target_lang)
         translator = cls(model.to(device), tokenizer)
+        translator._int8 = None if int8 is None else int8(model.model)
         translator._tagger = load_tagger(name, revision)
         return translator
 
@@ -140,7 +147,7 @@ class Translator(Uploads):
         return Stream(engine, self._talk(engine, select_policy(self.config, policy, wait_k, threshold), segmentation))
 
     def _engine(self, slots: int | None, num_beams: int = 1) -> Engine:
-        return Engine(self.model.model, self.model._rules(), slots, num_beams)
+        return Engine(self._int8 or Passes(self.model.model), self.model._rules(), slots, num_beams)
 
     def _talk(self, engine: Engine, policy: Policy, segmentation: str) -> Talk:
         if segmentation not in SEGMENTATIONS:
@@ -174,3 +181,15 @@ class Translator(Uploads):
                 yield Translation.collected(sentence, utterance), utterance
             if refusal:
                 raise refusal
+
+
+def _int8_class(quantize: str | None) -> type[Passes] | None:
+    if quantize is None:
+        return None
+    if quantize not in QUANTIZATIONS:
+        raise ValueError(f"quantize must be {' or '.join(QUANTIZATIONS)}, not {quantize!r}")
+    try:
+        from laf_hf.int8.passes import Int8Passes
+    except ImportError as error:
+        raise ImportError(f"quantize='int8' needs {error.name}, which the `int8` extra installs") from error
+    return Int8Passes

@@ -13,6 +13,7 @@ from laf_hf.decoding.row import Proposal, Row
 from laf_hf.decoding.rules import Rules
 from laf_hf.nn.attention import Memory
 from laf_hf.nn.monotonic import MonotonicMemory
+from laf_hf.nn.passes import Passes
 from laf_hf.nn.transformer import Transformer
 
 
@@ -25,20 +26,25 @@ class WatchedEngine(Engine):
     """
 
     def __init__(self, network: Transformer, rules: Rules, slots: int) -> None:
-        super().__init__(network, rules, slots)
+        super().__init__(Passes(network), rules, slots)
         self.attention: dict[Row, dict[int, tuple[np.ndarray, np.ndarray]]] = defaultdict(dict)
         self._modules = [layer.cross_attention for layer in network.decoder]
         self._layers: list[tuple[Tensor, Tensor]] = []
 
+    def _expected(self, slot: int, row: Row) -> list[int]:
+        return []  # so that each proposal has a pass of its own to watch
+
     def _propose(self, ready: dict[int, Row]) -> list[Proposal]:
         self._layers.clear()
+        keys = self._network.source.read_keys[list(ready)].tolist()
+        self._read_keys = torch.tensor(keys).view(-1, 1, 1, 1)
         with ExitStack() as hooks:
             for module in self._modules:
                 hooks.enter_context(module.register_forward_pre_hook(self._watch))
             proposals = super()._propose(ready)
         layers = (torch.stack(side)[:, :, :, 0].float() for side in zip(*self._layers, strict=True))
         read, future = (side.mean((0, 2)).cpu().numpy() for side in layers)
-        task, keys = len(self.rules.config.source_prefix_ids), self._network.read_keys[list(ready)].tolist()
+        task = len(self.rules.config.source_prefix_ids)
         for index, row in enumerate(ready.values()):
             tokens = len(row.source.ids)
             # A position that is drafted again keeps its last attention, which is the one that was committed.
@@ -58,8 +64,8 @@ class WatchedEngine(Engine):
             return states, *memory._replace(record=record)
         keys_values, mask, read_mask, gate = Memory(*fields)
         weights = module.weights(states, keys_values, mask)
-        if gate is not None:
+        if gate is not None and read_mask is not None:
             weights = module.weights(states, keys_values, read_mask).lerp(weights, gate[:, None, None])
-        assert read_mask is not None
-        self._layers.append((weights * read_mask[:, None], weights * ~read_mask[:, None]))
+        is_read = torch.arange(weights.shape[-1], device=weights.device) < self._read_keys.to(weights.device)
+        self._layers.append((weights * is_read, weights * ~is_read))
         return arguments

@@ -22,6 +22,8 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--alignment", type=Path, metavar="F", help="links such as 0-1 from source to reference words")
     parser.add_argument("--line", type=int, metavar="N", help="the line whose attention is drawn, counted from 1")
     args = parser.parse_args(argv)
+    if args.quantize:
+        raise ValueError("laf analyze watches the exact attention, so --quantize does not apply")
     if find_spec("matplotlib") is None:
         raise ImportError("laf analyze needs matplotlib, which the `plot` extra installs")
     from laf_hf.analysis.report import render

@@ -6,7 +6,7 @@ from typing import NoReturn
 from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
 from laf_hf.evaluation.instances import UNITS
 from laf_hf.policies.selection import POLICY_NAMES
-from laf_hf.translator import Translator
+from laf_hf.translator import QUANTIZATIONS, Translator
 
 
 class Parser(argparse.ArgumentParser):
@@ -54,10 +54,11 @@ def model_parser(command: str, description: str | None, several_models: bool = F
     )
     add_languages(parser)
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
+    parser.add_argument("--quantize", choices=QUANTIZATIONS, help="decode faster on a CPU, with the int8 extra")
     return parser
 
 
 def load_translator(name: str | None, args: argparse.Namespace) -> Translator:
     return Translator.from_pretrained(
-        name, source_lang=args.source_lang, target_lang=args.target_lang, device=args.device
+        name, source_lang=args.source_lang, target_lang=args.target_lang, device=args.device, quantize=args.quantize
     )

@@ -14,6 +14,7 @@ from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.row import Row
 from laf_hf.decoding.rules import Rules
+from laf_hf.nn.passes import Passes
 from laf_hf.nn.transformer import Transformer
 from laf_hf.policies.base import Policy
 
@@ -110,7 +111,8 @@ def generate(
         for source, prefix in zip(sources, prefixes, strict=True)
     ]
     process = partial(_process, list(logits_processor)) if logits_processor else None
-    engine = Engine(network, rules, len(rows), 1 if options["num_beams"] is None else options["num_beams"], process)
+    beams = 1 if options["num_beams"] is None else options["num_beams"]
+    engine = Engine(Passes(network), rules, len(rows), beams, process)
     engine.join(rows)
     if streamer is None:
         engine.run()

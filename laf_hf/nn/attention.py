@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from laf_hf.backbone import Backbone
+from laf_hf.nn.linear import make_linear
 
 
 class Memory(NamedTuple):
@@ -15,8 +16,8 @@ class Memory(NamedTuple):
 
     Args:
         keys_values: [B, J, 2D].
-        mask: [B, I, J], the pseudo full-sentence.
-        read_mask: [B, I, J], its part that was read. Needed only with a gate.
+        mask: The pseudo full-sentence, in a form that `Attention` takes.
+        read_mask: Its part that was read. Needed only with a gate.
         gate: [H], from 0 (ignore the future positions) to 1 (eq. 9).
     """
 
@@ -32,9 +33,9 @@ class Attention(nn.Module):
         head_dim = backbone.head_dim or width // heads
         self.heads = heads
         self.scale = backbone.attention_scale or head_dim**-0.5
-        self.query = nn.Linear(width, heads * head_dim, bias=backbone.bias)
-        self.key_value = nn.Linear(width, 2 * heads * head_dim, bias=backbone.bias)
-        self.output = nn.Linear(heads * head_dim, width, bias=backbone.bias)
+        self.query = make_linear(width, heads * head_dim, backbone.bias)
+        self.key_value = make_linear(width, 2 * heads * head_dim, backbone.bias)
+        self.output = make_linear(heads * head_dim, width, backbone.bias)
 
     def project(self, source: Tensor) -> Tensor:
         """What cross-attention needs of source states [..., D], and a cache may keep."""
@@ -51,7 +52,7 @@ class Attention(nn.Module):
         """Eq. 2 and 9: states [B, I, D] attend to keys_values [B, J, 2D].
 
         Args:
-            mask: True where a key is seen, [B or 1, I, J], or a bias for each head, [B or 1, H, I, J].
+            mask: True where a key is seen, [B or 1, I, J], or a bias, [B or 1, H or 1, I, J]. I may be 1.
             read_mask, gate: As in `Memory`.
         """
         queries, keys, values = self._heads(states, keys_values)
@@ -59,7 +60,9 @@ class Attention(nn.Module):
             context = self._attend(queries, keys, values, mask)
         else:
             # Each query stands twice, so that one pass over the keys serves both masks.
-            masks = torch.cat((read_mask, mask), dim=1).repeat_interleave(states.shape[1] // mask.shape[1], dim=1)
+            masks = torch.cat((read_mask, mask), dim=-2)
+            if mask.shape[-2] < states.shape[1]:
+                masks = masks.repeat_interleave(states.shape[1], dim=-2)
             shut, context = self._attend(torch.cat((queries, queries), dim=2), keys, values, masks).chunk(2, dim=2)
             context = shut.lerp(context, gate[:, None, None].to(context.dtype))
         return self.output(context.transpose(1, 2).flatten(2))
@@ -67,7 +70,8 @@ class Attention(nn.Module):
     def weights(self, states: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         """The attention's weights, [B, H, I, J]."""
         queries, keys, _ = self._heads(states, keys_values)
-        scores = (queries @ keys.mT * self.scale).masked_fill(~mask[:, None], -torch.inf)
+        scores = queries @ keys.mT * self.scale
+        scores = scores.masked_fill(~mask[:, None], -torch.inf) if mask.dtype == torch.bool else scores + mask
         return scores.softmax(-1)
 
     def _heads(self, states: Tensor, keys_values: Tensor) -> tuple[Tensor, ...]:

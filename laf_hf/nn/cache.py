@@ -1,11 +1,27 @@
 """A cache of keys and values that holds one sentence in each row."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from laf_hf.nn.ragged import integers
+
 _FIRST_CAPACITY = 32
+
+
+class Rows(NamedTuple):
+    """Some rows of a cache: their numbers [B], and the same as a slice if they are adjacent, which spares a copy."""
+
+    numbers: Tensor
+    run: slice | None
+
+    @classmethod
+    def of(cls, numbers: list[int], device: torch.device) -> "Rows":
+        first, stop = numbers[0], numbers[0] + len(numbers)
+        run = slice(first, stop) if numbers == list(range(first, stop)) else None
+        return cls(integers(numbers, device), run)
 
 
 class KeyValueCache:
@@ -33,12 +49,19 @@ class KeyValueCache:
         self.reserve(length)
         return self._filler[:length]
 
-    def read(self, rows: Tensor, length: int) -> Tensor:
+    def read(self, rows: Rows, length: int) -> Tensor:
         self.reserve(length)
-        return self.data[:, :length].index_select(0, rows)
+        return self.data[:, :length].index_select(0, rows.numbers) if rows.run is None else self.data[rows.run, :length]
 
-    def recall(self, rows: Tensor, positions: Tensor, length: int, new: Tensor) -> Tensor:
-        """Write new [B, T, 2D] at positions [B, T] of rows [B], and read their first `length` positions."""
+    def write(self, rows: Tensor, positions: Tensor, new: Tensor) -> None:
+        """Put new [..., 2D] at rows [...] and positions [...], which must be reserved."""
+        if new.is_cpu and new.dtype == torch.float32:
+            self.data.numpy()[rows.numpy(), positions.numpy()] = new.numpy()  # copies by the vector, not the element
+        else:
+            self.data[rows, positions] = new.to(self.data.dtype)
+
+    def recall(self, rows: Rows, positions: Tensor, length: int, new: Tensor) -> Tensor:
+        """Write new [B, T, 2D] at positions [B, T] of `rows`, and read their first `length` positions."""
         self.reserve(length)
-        self.data[rows[:, None], positions] = new
+        self.write(rows.numbers[:, None], positions, new)
         return self.read(rows, length)

@@ -9,6 +9,7 @@ from laf_hf.backbone import Backbone
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.nn.attention import Attention, Memory
 from laf_hf.nn.dropout import Dropout
+from laf_hf.nn.linear import make_linear
 from laf_hf.nn.monotonic import MonotonicAttention, MonotonicMemory
 
 
@@ -33,9 +34,9 @@ class Layer(nn.Module):
                 MonotonicAttention(config, heads) if config.monotonic else Attention(width, heads, backbone)
             )
         self.ffn_norm = make_norm(width, backbone)
-        self.ffn_in = nn.Linear(width, ffn_dim, bias=backbone.bias)
-        self.ffn_linear = nn.Linear(width, ffn_dim, bias=backbone.bias) if backbone.gated else None
-        self.ffn_out = nn.Linear(ffn_dim, width, bias=backbone.bias)
+        self.ffn_in = make_linear(width, ffn_dim, backbone.bias)
+        self.ffn_linear = make_linear(width, ffn_dim, backbone.bias) if backbone.gated else None
+        self.ffn_out = make_linear(ffn_dim, width, backbone.bias)
         self.activation = get_activation(backbone.activation)
         self.dropout = Dropout(config.dropout)
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -13,6 +12,7 @@ from laf_hf.nn.attention import Memory
 from laf_hf.nn.dropout import Dropout
 from laf_hf.nn.layers import Layer, make_norm
 from laf_hf.nn.length import FutureGate, LengthPredictor, pseudo_sentence_mask
+from laf_hf.nn.linear import large_linear
 from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
 from laf_hf.nn.positions import Positions, positional_encodings
 
@@ -75,7 +75,7 @@ class Transformer(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """Decoder states [..., D] to logits [..., V]."""
-        return functional.linear(states * self.output_scale, self.output_weight, self.output_bias)
+        return large_linear(states * self.output_scale, self.output_weight, self.output_bias)
 
     def length_logits(self, means: Tensor) -> Tensor | None:
         """Eq. 7 from mean states [N, D], or None without LAF."""
@@ -90,14 +90,15 @@ class Transformer(nn.Module):
             states = self._run(layer, states, mask)
         return self.encoder_norm(states)
 
+    def framed(self, ids: list[int]) -> list[int]:
+        """What a bidirectional encoder sees of a source prefix."""
+        config = self.config
+        return [*config.source_prefix_ids, *ids, *config.open_suffix_ids * (ids[-1] != config.eos_token_id)]
+
     def encode_prefixes(self, sources: list[list[int]]) -> tuple[Tensor, Tensor]:
         """Encode each source prefix by itself, in both directions. Returns states [N, K, D] and their mask [N, K]."""
-        config, device = self.config, self.embed_tokens.weight.device
-        framed = [
-            torch.tensor([*config.source_prefix_ids, *ids, *config.open_suffix_ids * (ids[-1] != config.eos_token_id)])
-            for ids in sources
-        ]
-        ids = pad_sequence(framed, batch_first=True, padding_value=-1).to(device)
+        framed = [torch.tensor(self.framed(ids)) for ids in sources]
+        ids = pad_sequence(framed, batch_first=True, padding_value=-1).to(self.embed_tokens.weight.device)
         return self.encode(ids.clamp(min=0), ids[:, None] >= 0), ids >= 0
 
     def decode(self, ids: Tensor, source: Tensor, delays: Tensor, lengths: Tensor) -> Tensor:

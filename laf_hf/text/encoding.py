@@ -3,8 +3,12 @@
 from typing import Any
 
 
-def encode(tokenizer: Any, texts: list[str], target: bool = False) -> list[list[int]]:
-    """The ids of each text, without eos or a language tag. Text that spells a special token stays text."""
+def encode(tokenizer: Any, texts: list[str], target: bool = False, special: set[int] | None = None) -> list[list[int]]:
+    """The ids of each text, without eos or a language tag. Text that spells a special token stays text.
+
+    Args:
+        special: What `special_ids` gives, from a caller that keeps it.
+    """
     if not texts:
         return []
     # Only Marian splits its two sides differently. The others would need a target language for no gain.
@@ -16,8 +20,7 @@ def encode(tokenizer: Any, texts: list[str], target: bool = False) -> list[list[
         ]
 
     encoded = ids_of([" ".join(text.split()) for text in texts])
-    special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-    special.update(tokenizer.convert_tokens_to_ids(getattr(tokenizer, "supported_language_codes", [])))
+    special = special or special_ids(tokenizer)
     for index, ids in enumerate(encoded):
         if not special.isdisjoint(ids):
             # SentencePiece vocabularies list the special tokens as pieces too, so spell those out.
@@ -25,6 +28,11 @@ def encode(tokenizer: Any, texts: list[str], target: bool = False) -> list[list[
                 part for token in ids for part in (_spelt(tokenizer, token) if token in special else [token])
             ]
     return encoded
+
+
+def special_ids(tokenizer: Any) -> set[int]:
+    languages = tokenizer.convert_tokens_to_ids(getattr(tokenizer, "supported_language_codes", []))
+    return {*tokenizer.all_special_ids, *languages} - {tokenizer.unk_token_id}
 
 
 def _spelt(tokenizer: Any, token: int) -> list[int]:

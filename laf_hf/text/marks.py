@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.text.scripts import CHARACTER
@@ -22,8 +23,8 @@ class Marks:
         stops: The token can close a sentence.
     """
 
-    boundaries: Sequence[bool]
-    stops: Sequence[bool]
+    boundaries: list[bool] | np.ndarray
+    stops: list[bool] | np.ndarray
     at_start: bool = False
 
     def word_ends(self, ids: Sequence[int]) -> list[int]:

@@ -1,13 +1,13 @@
 """Between the words that a caller counts and the ids that a model reads and writes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
-from laf_hf.text.encoding import encode
+from laf_hf.text.encoding import encode, special_ids
 from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
 
 # Far more than a token holds, so that a huge word is refused before it is tokenised.
@@ -47,6 +47,7 @@ class WordCodec:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: LafConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
+        self._encode = partial(encode, tokenizer, special=special_ids(tokenizer))
 
     @property
     def reads_characters(self) -> bool:
@@ -73,7 +74,7 @@ class WordCodec:
         split, limit = self.split(text, previous), self.config.max_source_length
         too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
         if not too_long:
-            encoded = encode(self.tokenizer, [word for word, _ in split])
+            encoded = self._encode([word for word, _ in split])
             words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
             too_long = [word.text for word in words if len(word.ids) >= limit]
         if too_long:
@@ -93,7 +94,7 @@ class WordCodec:
             return Revision(word.ids, 0)
         start = max((index for index, item in enumerate(before) if not item.joined), default=0)
         run = join_words(before[start:])
-        old, new = encode(self.tokenizer, [run, run + word.text])
+        old, new = self._encode([run, run + word.text])
         shared = [left == right for left, right in zip(old, new[:-1], strict=False)]
         kept = [*shared, False].index(False)
         return Revision(new[kept:], len(old) - kept)
@@ -126,5 +127,5 @@ class WordCodec:
 
     @cached_property
     def _space_ids(self) -> list[int]:
-        alone, spaced = encode(self.tokenizer, ["中", "中 中"])
+        alone, spaced = self._encode(["中", "中 中"])
         return spaced[len(alone) : -len(alone)]

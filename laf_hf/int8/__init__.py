@@ -1,0 +1,6 @@
+"""Decoding with 8-bit integers, on ONNX Runtime's kernels."""
+
+import os
+
+# Otherwise its official builds store a device id and report their use to Microsoft. It reads this when imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,0 +1,84 @@
+"""Writing an ONNX graph, and its matrix products in integers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
+
+# AVX2 adds two products of bytes in 16 bits. Weights up to this size cannot overflow them.
+_LARGEST_WEIGHT = 64
+_OPSET, _IR_VERSION = 23, 11
+_RUNTIME_OPS = {"MatMulIntegerToFloat", "FusedMatMul"}
+
+
+class Bytes(NamedTuple):
+    """The names of bytes [..., D] and scales [..., 1], which stand for (values - zero) x step x scales."""
+
+    values: str
+    scales: str
+    step: float
+    zero: np.uint8
+
+
+class Graph:
+    """Values go by their names. Any other argument of a node becomes a constant."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._inputs: list[Any] = []
+        self._constants: list[Any] = []
+
+    def input(self, name: str, integers: bool = False) -> str:
+        self._inputs.append(
+            helper.make_tensor_value_info(name, TensorProto.INT64 if integers else TensorProto.FLOAT, None)
+        )
+        return name
+
+    def node(self, operator: str, *arguments: Any, **attributes: Any) -> str:
+        return self.nodes(operator, 1, *arguments, **attributes)[0]
+
+    def nodes(self, operator: str, results: int, *arguments: Any, **attributes: Any) -> list[str]:
+        names = [argument if isinstance(argument, str) else self._constant(argument) for argument in arguments]
+        outputs = [f"{operator}_{len(self._nodes)}_{index}" for index in range(results)]
+        domain = "com.microsoft" if operator in _RUNTIME_OPS else None
+        self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
+        return outputs
+
+    def quantised(self, values: str, signed: bool = True) -> Bytes:
+        """Each row of values [..., D] gets a scale of its own, so that no sentence shares one with another."""
+        largest = self.node("ReduceMax", self.node("Abs", values) if signed else values, [-1])
+        step, zero = (1 / 127, np.uint8(128)) if signed else (1 / 255, np.uint8(0))
+        # A row of zeros turns into arbitrary bytes, which its scale of 0 cancels.
+        return Bytes(self.node("QuantizeLinear", self.node("Div", values, largest), step, zero), largest, step, zero)
+
+    def product(self, inputs: Bytes, weight: Tensor, bias: Tensor | None) -> str:
+        """Inputs [..., D] times weight [N, D], plus bias [N]."""
+        weight = weight.detach()
+        steps = weight.abs().amax(1).clamp(min=1e-20) / _LARGEST_WEIGHT
+        integers = (weight / steps[:, None]).round_().to(torch.int8).T
+        result = self.node("MatMulIntegerToFloat", inputs.values, integers, inputs.step, steps, inputs.zero)
+        result = self.node("Mul", result, inputs.scales)
+        return result if bias is None else self.node("Add", result, bias)
+
+    def session(self, outputs: list[str]) -> onnxruntime.InferenceSession:
+        """It runs on as many threads as torch does."""
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self._nodes, "pass", self._inputs, results, self._constants)
+        operators = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Each session has threads of its own, and idle ones would spin while another needs the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = 3
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+    def _constant(self, value: Any) -> str:
+        if isinstance(value, Tensor):
+            value = value.detach().contiguous().numpy()
+        array = np.asarray(value, dtype=np.float32 if isinstance(value, float) else None)
+        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
+        return self._constants[-1].name

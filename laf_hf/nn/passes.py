@@ -1,0 +1,75 @@
+"""The network's layers run over caches. This is the part of decoding that other kernels can replace."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from torch import Tensor
+
+from laf_hf.nn.attention import Memory
+from laf_hf.nn.cache import KeyValueCache, Rows
+from laf_hf.nn.layers import Layer
+from laf_hf.nn.transformer import Transformer
+
+
+class Past(NamedTuple):
+    """Each layer's self-attention cache, and the rows [B] and positions [B, T] where the new tokens go."""
+
+    caches: Sequence[KeyValueCache]
+    rows: Rows
+    positions: Tensor
+
+
+class Source(NamedTuple):
+    """Each layer's cross-attention cache, and what is seen of it.
+
+    Args:
+        bias: [B, 1, 1, J], 0 on the pseudo full-sentence and -inf beyond.
+        read_bias: The same for the part that was read. None unless a gate has future positions to act on.
+    """
+
+    caches: Sequence[KeyValueCache]
+    bias: Tensor
+    read_bias: Tensor | None
+    gates: Sequence[Tensor | None]
+
+
+def self_attention_caches(layers: Iterable[Layer], rows: int, like: Tensor) -> list[KeyValueCache]:
+    def zeros(width: int, length: int) -> Tensor:
+        return like.new_zeros(length, width)
+
+    return [KeyValueCache(rows, partial(zeros, layer.self_attention.key_value.out_features)) for layer in layers]
+
+
+class Passes:
+    """Each takes the states [B, T, D] and the mask that `Transformer` gives as a stack's inputs."""
+
+    writes_as_it_goes = True  # each layer stores its keys and values before it attends, so a row may stand twice
+
+    def __init__(self, network: Transformer) -> None:
+        self.network = network
+
+    def encode(self, states: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, list[Tensor]]:
+        """Returns the encoder's states [B, T, D], and each decoder layer's projection of them, [B, T, 2D]."""
+        for index, layer in enumerate(self.network.encoder):
+            recall = past and partial(past.caches[index].recall, past.rows, past.positions, mask.shape[-1])
+            states = layer(states, mask, None, recall)
+        states = self.network.encoder_norm(states)
+        return states, [layer.cross_attention.project(states) for layer in self.network.decoder]
+
+    def decode(
+        self, states: Tensor, mask: Tensor, past: Past, source: Source, align: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns the last layer's states [B, T, D], and if asked the aligning layer's cross-attention [B, T, J]."""
+        network, weights = self.network, list[Tensor]()
+        aligning = network.aligning_layer if align else None
+        for index, layer in enumerate(network.decoder):
+            keys_values = source.caches[index].read(past.rows, source.bias.shape[-1])
+            memory = Memory(keys_values, source.bias, source.read_bias, source.gates[index])
+            recall = partial(past.caches[index].recall, past.rows, past.positions, mask.shape[-1])
+            states = layer(states, mask, memory, recall, weights.append if index == aligning else None)
+        return states, weights[0] if align else None
+
+    def logits(self, states: Tensor) -> Tensor:
+        """The last layer's states [N, D] to logits [N, V]."""
+        return self.network.logits(self.network.decoder_norm(states))

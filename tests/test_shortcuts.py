@@ -1,0 +1,50 @@
+"""What decoding does for speed alone changes no result, and does save the work."""
+
+import originals
+import pytest
+import torch
+import toy
+from torch.nn import functional
+
+from laf_hf.decoding.engine import Engine
+from laf_hf.nn.linear import large_linear
+from laf_hf.nn.passes import Passes
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1), (2, 9), (64,), (5, 20)])
+@pytest.mark.parametrize("outputs", [12, 7])
+def test_a_product_shared_among_threads_is_the_plain_one(monkeypatch, shape, outputs):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    torch.manual_seed(0)
+    inputs, weight, bias = torch.randn(*shape, 8), torch.randn(outputs, 8), torch.randn(outputs)
+    with torch.no_grad():
+        torch.testing.assert_close(large_linear(inputs, weight, bias), functional.linear(inputs, weight, bias))
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("options", [{"wait_k": 2}, {"policy": "stability"}], ids=str)
+def test_guessing_ahead_saves_passes_and_changes_nothing(t5_small, monkeypatch, options):
+    translator, passes, decode = originals.converted(t5_small), [], Passes.decode
+    monkeypatch.setattr(Passes, "decode", lambda *arguments: passes.append(1) or decode(*arguments))
+
+    def run():
+        passes.clear()
+        return translator.translate("We have never seen the old bridge.", **options), len(passes)
+
+    guessed, few = run()
+    monkeypatch.setattr(Engine, "_expected", lambda engine, slot, row: [row.target[-1]])
+    fused, more = run()
+    monkeypatch.setattr(Engine, "_expected", lambda *_: [])
+    plain, most = run()
+    assert guessed == fused == plain
+    assert few < more < most
+
+
+def test_words_of_unequal_length_are_encoded_without_padding():
+    translator, tokens = toy.translator(), []
+    translator.model.model.encoder[0].register_forward_pre_hook(
+        lambda _, inputs: tokens.append(inputs[0][..., 0].numel())
+    )
+    sources = ["eins xyz zwei", "qrstu eins drei", "zwei drei vw"]
+    translator.translate(sources, wait_k=1)
+    assert sum(tokens) == sum(len(toy.ids_of(source)) + 1 for source in sources)
