@@ -6,7 +6,7 @@ SCORERS := simuleval==1.1.4 omnisteval==0.1.10
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-oldest install
+.PHONY: demo test test-oldest bench install
 
 demo: $(INSTALLED)
 	@$(BIN)/python examples/live_demo.py
@@ -18,6 +18,11 @@ test: $(INSTALLED)
 test-oldest: $(INSTALLED)
 	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest 'transformers==5.20.0'
 	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest tests/test_checkpoints.py tests/test_generate.py
+
+# docs/performance.md says which data it needs.
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet -e '.[bench]'
+	$(BIN)/python benchmarks/speed.py $(BENCH_FLAGS)
 
 install: $(INSTALLED)
 

@@ -4,21 +4,16 @@ python benchmarks/training_step.py --source train.de --target train.en [--size t
 """
 
 import argparse
-from itertools import islice
 from statistics import median
 from time import perf_counter
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm import trange
+from training_races import first_batches
 
 from laf_hf import LafConfig, LafForSimultaneousTranslation
-from laf_hf.text.files import read_parallel
-from laf_hf.text.tokenizer import train_tokenizer
 from laf_hf.train.arguments import SIZE_DEFAULTS
-from laf_hf.train.batches import Collator, TokenBatchSampler
-from laf_hf.train.examples import encode_pairs
 
 SCHEDULES = ("wait-k", "mma-il", "mma-h")
 
@@ -44,15 +39,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
-    defaults = SIZE_DEFAULTS[args.size]
-    sources, targets = map(list, zip(*read_parallel(args.source, args.target), strict=True))
-    tokenizer = train_tokenizer(sources + targets, defaults["vocab_size"])
-    pairs = encode_pairs(tokenizer, {"source": sources, "target": targets}, LafConfig())
-    sampler, collate = TokenBatchSampler(np.array(pairs["length"]), defaults["batch_tokens"], 1, seed=0), Collator(0)
-    batches = [
-        collate([{name: values[row] for name, values in pairs.items()} for row in rows])
-        for rows in islice(sampler, args.batches)
-    ]
+    tokenizer, batches = first_batches(args.source, args.target, args.size, args.batches)
     batches = [{name: tensor.to(args.device) for name, tensor in batch.items()} for batch in batches]
 
     print(f"{args.size} on {args.device}, {torch.get_num_threads()} threads: median (range) of {args.repeats} rounds")

@@ -1,0 +1,62 @@
+"""Two ways to do one piece of work, timed in turns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from tqdm import trange
+
+HEADER = "| Work | Against | Ours | Theirs | Ratio (range) | BLEU: ours / theirs |\n|---|---|---:|---:|---:|---:|"
+
+
+class Outcome(NamedTuple):
+    """How many units of work an output stands for, and its quality."""
+
+    units: int
+    bleu: float | None = None
+
+
+@dataclass(frozen=True)
+class Race:
+    """`ours` and `theirs` each take one of `parts`, and `judge` takes all of one side's outputs."""
+
+    work: str
+    against: str
+    unit: str
+    parts: Sequence[Any]
+    ours: Callable[[Any], list]
+    theirs: Callable[[Any], list]
+    judge: Callable[[list], Outcome]
+
+    def speeds(self, repeats: int) -> tuple[list[list[float]], list[Outcome]]:
+        """For each side, the units a second in each round, and its outcome."""
+        sides = self.ours, self.theirs
+        for run in sides:
+            run(self.parts[0])  # warms up
+        speeds: list[list[float]] = [[], []]
+        for round_number in trange(repeats, desc=self.work, leave=False, disable=None):
+            seconds, outputs = [0.0, 0.0], [[], []]
+            for number, part in enumerate(self.parts):
+                # The sides take turns on each part, so that a busy spell hits both alike.
+                for side in (0, 1) if (round_number + number) % 2 else (1, 0):
+                    began = perf_counter()
+                    outputs[side] += sides[side](part)
+                    seconds[side] += perf_counter() - began
+            outcomes = list(map(self.judge, outputs))
+            for side, outcome in enumerate(outcomes):
+                speeds[side].append(outcome.units / seconds[side])
+        return speeds, outcomes
+
+    def row(self, repeats: int) -> str:
+        speeds, outcomes = self.speeds(repeats)
+        ratios = [ours / theirs for ours, theirs in zip(*speeds, strict=True)]
+        cells = [
+            f"{self.work}, {self.unit}/s",
+            self.against,
+            *(f"{median(side):,.{int(median(side) < 100)}f}" for side in speeds),
+            f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+            " / ".join(f"{outcome.bleu:.1f}" for outcome in outcomes if outcome.bleu is not None),
+        ]
+        return f"| {' | '.join(cells)} |"

@@ -1,0 +1,37 @@
+"""laf-hf and its peers side by side, as a table. docs/performance.md has the method and the results."""
+
+import argparse
+import re
+from functools import partial
+from pathlib import Path
+
+import torch
+from decoding_races import bundled_races, sample, t5_races
+from racing import HEADER
+from training_races import training_race
+from transformers.utils import logging
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="holds wmt-news/ and multi30k/")
+    parser.add_argument("--sentences", type=int, default=16, help="scales the work in each row")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", type=re.compile, default="", help="a pattern for the rows, as in int8 or training")
+    args = parser.parse_args()
+    logging.disable_progress_bar()
+    news, captions = args.data / "wmt-news", args.data / "multi30k"
+    training = partial(training_race, captions / "train.de", captions / "train.en")
+    races = {
+        **t5_races(partial(sample, news / "newstest2015.en", news / "newstest2015.de"), args.sentences),
+        **bundled_races(partial(sample, captions / "test2016.de", captions / "test2016.en"), args.sentences),
+        "training tiny": partial(training, "tiny", 2 * args.sentences),
+        "training small": partial(training, "small", max(1, args.sentences // 8)),
+    }
+    print(f"{torch.get_num_threads()} threads; medians of {args.repeats} rounds\n\n{HEADER}")
+    for name in filter(args.only.search, races):
+        print(races[name]().row(args.repeats), flush=True)
+
+
+if __name__ == "__main__":
+    main()
