@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 import sacrebleu
 import torch
 from peers import CTranslate2, Peer, Stock
-from racing import Outcome, Race
+from racing import Outcome, Race, counted
 
 from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.policies import WaitK
@@ -19,6 +20,7 @@ from laf_hf.text.words import join_words
 T5 = "google-t5/t5-small"
 K = 3
 BATCH = 32
+_READS = 10
 Pairs = list[tuple[str, str]]
 Races = dict[str, Callable[[], Race]]  # built when called, so that a model is loaded only if it runs
 
@@ -88,9 +90,22 @@ def t5_races(news: Callable[[int], Pairs], sentences: int) -> Races:
             _judge(ours, pairs, unit),
         )
 
+    def of_limit(quantize: str | None) -> Race:
+        """A token needs every weight of the decoder but those of cross-attention's keys and values."""
+        network = t5(quantize).model.model
+        needed = [weight for name, weight in network.decoder.named_parameters() if "cross_attention.key" not in name]
+        # In floats, as many bytes as those weights take.
+        memory = torch.rand(sum(map(torch.numel, [*needed, network.output_weight])) // (4 if quantize else 1))
+
+        def read(_: list[str]) -> list[int]:
+            return [memory.sum().numel() for _ in range(_READS)]
+
+        return replace(of_whole(quantize, 1), against="Reading the weights", theirs=read, their_judge=counted)
+
     kinds = {"fp32": None, "int8": "int8"}
     return {
         **{f"whole {kind} {size}": partial(of_whole, kinds[kind], size) for kind in kinds for size in (1, BATCH)},
+        **{f"limit {kind}": partial(of_limit, kinds[kind]) for kind in kinds},
         **{f"live {kind}": partial(of_live, kinds[kind], "bidirectional") for kind in kinds},
         "causal int8": partial(of_live, "int8", "causal"),
     }

@@ -18,6 +18,10 @@ class Outcome(NamedTuple):
     bleu: float | None = None
 
 
+def counted(units: list[int]) -> Outcome:
+    return Outcome(sum(units))
+
+
 @dataclass(frozen=True)
 class Race:
     """`ours` and `theirs` each take one of `parts`, and `judge` takes all of one side's outputs."""
@@ -29,6 +33,7 @@ class Race:
     ours: Callable[[Any], list]
     theirs: Callable[[Any], list]
     judge: Callable[[list], Outcome]
+    their_judge: Callable[[list], Outcome] | None = None
 
     def speeds(self, repeats: int) -> tuple[list[list[float]], list[Outcome]]:
         """For each side, the units a second in each round, and its outcome."""
@@ -44,7 +49,7 @@ class Race:
                     began = perf_counter()
                     outputs[side] += sides[side](part)
                     seconds[side] += perf_counter() - began
-            outcomes = list(map(self.judge, outputs))
+            outcomes = [self.judge(outputs[0]), (self.their_judge or self.judge)(outputs[1])]
             for side, outcome in enumerate(outcomes):
                 speeds[side].append(outcome.units / seconds[side])
         return speeds, outcomes

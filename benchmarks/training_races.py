@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from racing import Outcome, Race
+from racing import Race, counted
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import (
@@ -58,7 +58,7 @@ def training_race(source: Path, target: Path, size: str, steps: int) -> Race:
         MarianConfig(**{name: getattr(config, name) for name in shared}, **stacks, activation_function="relu")
     )
     sides = partial(_train, LafTrainer, ours), partial(_train, Seq2SeqTrainer, theirs)
-    return Race(f"Training, `{size}`", "Marian", "tokens", [batches], *sides, lambda counts: Outcome(sum(counts)))
+    return Race(f"Training, `{size}`", "Marian", "tokens", [batches], *sides, counted)
 
 
 def _train(trainer_class: Any, model: Any, batches: list[Batch]) -> list[int]:
