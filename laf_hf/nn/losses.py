@@ -9,6 +9,7 @@ from torch.nn import functional
 # Logits per block. On a CPU a block should stay in the cache; a GPU wants few, large kernels.
 _CPU_BLOCK = 2**20
 _GPU_BLOCK = 2**27
+_FEWEST_ROWS = 256  # each block reads the whole matrix
 
 
 class _ProjectedCrossEntropy(torch.autograd.Function):
@@ -19,7 +20,7 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
     ) -> Tensor:
         vocabulary = len(weight)
-        block = max(1, (_CPU_BLOCK if states.is_cpu else _GPU_BLOCK) // vocabulary)
+        block = max(_FEWEST_ROWS, (_CPU_BLOCK if states.is_cpu else _GPU_BLOCK) // vocabulary)
         exact = torch.promote_types(states.dtype, torch.float32)
         loss = states.new_zeros((), dtype=exact)
         states_gradient = torch.empty_like(states, dtype=exact)
@@ -35,7 +36,9 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
                 error = log_probs.exp_().sub_(smoothing / vocabulary)
                 error = error.scatter_add_(1, gold, torch.full_like(gold_log_probs, smoothing - 1)).to(logits.dtype)
                 states_gradient[part] = error @ weight
-                if weight_gradient is not None:
+                if weight_gradient is not None and error.dtype == states.dtype == exact:
+                    weight_gradient.addmm_(error.T, states[part])
+                elif weight_gradient is not None:
                     weight_gradient += error.T @ states[part]
         ctx.save_for_backward(states_gradient, weight_gradient)
         return loss
