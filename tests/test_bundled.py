@@ -25,12 +25,17 @@ PAIRS = [
 def test_it_translates_written_and_recognised_german(bundled, style):
     results = bundled.translate([style(source) for source, _ in PAIRS])
     assert corpus_bleu([result.text for result in results], [[target for _, target in PAIRS]]).score > 50
-    assert all(result.delays[0] == 3 and result.finish_reason == "eos" for result in results)
+    assert all(result.delays[0] <= 3 and result.finish_reason == "eos" for result in results)
 
 
 def test_it_is_a_multipath_laf_model(bundled):
     config = bundled.model.config
-    assert (config.schedule, config.length_aware, config.unit) == ("multipath", True, "word")
+    assert (config.schedule, config.length_aware, config.unit, config.policy) == (
+        "multipath",
+        True,
+        "word",
+        "confidence",
+    )
 
 
 def test_the_demo_commits_words_before_the_sentence_ends(monkeypatch, capsys):

@@ -29,7 +29,7 @@ def checkout(tmp_path, monkeypatch):
 def test_a_study_compares_systems_of_equal_size_data_and_steps(checkout, path):
     systems = read_study(path, None, {}).systems
     method = {"policy", "wait_k", "latency_weight", "seed", "length_aware", "detach_length_head"}
-    method |= {"train_on_predicted_length", "laf_form"}
+    method |= {"train_on_predicted_length", "laf_form", "length_loss_weight"}
     shared = [
         {name: value for name, value in run.settings.items() if name not in method}
         for system in systems
@@ -45,8 +45,11 @@ def test_a_recipe_of_the_paper_trains_its_form_of_laf(checkout, laf, name):
     assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, False, "token", 0.3)
 
 
-def test_the_bundled_models_recipe_gives_its_shape(checkout, laf, bundled):
+def test_the_bundled_models_recipes_give_its_shape(checkout, laf, bundled):
     laf("train", "training/recipes/bundled-de-en.yaml", *BRIEFLY)
-    config = Translator.from_pretrained("runs/bundled-de-en").config
+    distilled = laf("translate", "data/multi30k/train.de", "--model=runs/bundled-de-en", "--policy=full")
+    Path("runs/multi30k-distilled.en").write_text(distilled, encoding="utf-8")
+    laf("train", "training/recipes/bundled-de-en-distil.yaml", *BRIEFLY)
+    config = Translator.from_pretrained("runs/bundled-de-en-distil").config
     for name in ("d_model", "ffn_dim", "encoder_layers", "decoder_layers", "schedule", "length_aware", "gated_future"):
         assert getattr(config, name) == getattr(bundled.config, name), name

@@ -122,7 +122,7 @@ def test_nothing_is_dropped_and_nothing_grows(segmentation):  # F30, F31
     stream, words, sizes = translator.stream(wait_k=2, segmentation=segmentation), [], []
     for _ in range(4):
         words += spoken(stream, " ".join(toy.GERMAN * 12))
-        caches = stream._engine._network.decoder_caches
+        caches = stream._engine._network.caches
         sizes.append((footprint(stream._talk), caches[0].data.shape))
     assert texts([*words, *stream.flush()]) == toy.ENGLISH * 48
     assert sizes[-1][0] < sizes[0][0] + 1000 and sizes[-1][1] == sizes[0][1]
