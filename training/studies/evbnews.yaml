@@ -20,8 +20,8 @@ systems:
   Multipath:
     recipe: {length_aware: false}
     wait_k: [1, 3, 5]
-  Multipath + paper's LAF:
-    recipe: {laf_form: paper}
+  Multipath + paper's LAF 0.1:
+    recipe: {laf_form: paper, length_loss_weight: 0.1}
     wait_k: [1, 3, 5]
     baseline: Multipath
   Multipath + gated LAF:

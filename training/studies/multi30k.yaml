@@ -21,19 +21,25 @@ systems:
     seeds: *three
     wait_k: *lags
     baseline: Multipath
+  # At this size, eq. 13's weight of 1 ruins the encoder. So the paper's other systems take the lighter weight too.
+  Multipath + paper's LAF 0.1:
+    recipe: &paper {laf_form: paper, length_loss_weight: 0.1}
+    seeds: *three
+    wait_k: *lags
+    baseline: Multipath
   Multipath + gated LAF:
     recipe: {laf_form: gated}
     seeds: *three
     wait_k: *lags
     baseline: Multipath
   Oracle LAF:
-    recipe: {laf_form: paper}
+    recipe: *paper
     seeds: *three
     true_length: true
     wait_k: *lags
     baseline: Multipath
   Pred LAF:
-    recipe: {laf_form: paper, train_on_predicted_length: true}
+    recipe: {<<: *paper, train_on_predicted_length: true}
     wait_k: *lags
     baseline: Multipath
 
@@ -46,15 +52,15 @@ systems:
     recipe: {policy: full, length_aware: false}
     wait_k: *lags
     baseline: Wait-k
-  Wait-k + paper's LAF:
-    recipe: {policy: wait-k, laf_form: paper}
+  Wait-k + paper's LAF 0.1:
+    recipe: {<<: *paper, policy: wait-k}
     vary: {wait_k: *lags}
     baseline: Wait-k
 
   MMA:
     recipe: {policy: mma-il, length_aware: false}
     vary: {latency_weight: &weights [0.4, 0.1]}
-  MMA + paper's LAF:
-    recipe: {policy: mma-il, laf_form: paper}
+  MMA + paper's LAF 0.1:
+    recipe: {<<: *paper, policy: mma-il}
     vary: {latency_weight: *weights}
     baseline: MMA
