@@ -48,3 +48,15 @@ def test_words_of_unequal_length_are_encoded_without_padding():
     sources = ["eins xyz zwei", "qrstu eins drei", "zwei drei vw"]
     translator.translate(sources, wait_k=1)
     assert sum(tokens) == sum(len(toy.ids_of(source)) + 1 for source in sources)
+
+
+@pytest.mark.parametrize("settings", [{"gated_future": True}, {"length_aware": False}, {"schedule": "mma-il"}], ids=str)
+def test_no_unreserved_cache_entry_is_read(monkeypatch, settings):
+    translator, sources = toy.translator(**settings), ["eins zwei", " ".join(toy.GERMAN), "drei"]
+    expected = translator.translate(sources, num_beams=2)
+    monkeypatch.setattr("laf_hf.nn.cache._FIRST_CAPACITY", 4)
+    torch.use_deterministic_algorithms(True)  # fills new memory with NaN
+    try:
+        assert translator.translate(sources, num_beams=2) == expected
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from laf_hf.nn.ragged import integers
 
-_FIRST_CAPACITY = 32
+_FIRST_CAPACITY = 128
+_FIRST_FILLER = 32
+_RESERVED_AT_ONCE = 4
 
 
 class Rows(NamedTuple):
@@ -25,24 +27,38 @@ class Rows(NamedTuple):
 
 
 class KeyValueCache:
-    """Keys and values [rows, capacity, 2D], written by index. `fill(n)` [n, 2D] is what a row holds at first."""
+    """Keys and values [rows, capacity, 2D], written by index. `fill(n)` [n, 2D] is what a row holds at first.
+
+    Only reserved positions hold anything. The rest is untouched memory, which costs a CPU nothing until it is needed,
+    so a long sentence seldom makes all rows wait for a copy.
+    """
 
     def __init__(self, rows: int, fill: Callable[[int], Tensor]) -> None:
-        self._fill = fill
-        self._filler = fill(_FIRST_CAPACITY)
-        self.data = self._filler.repeat(rows, 1, 1)
+        self._fill, self._reserved = fill, 0
+        self._filler = fill(_FIRST_FILLER)
+        self.data = self._filler.new_empty(rows, _FIRST_CAPACITY, self._filler.shape[1])
+
+    @property
+    def used(self) -> Tensor:
+        return self.data[:, : self._reserved]
 
     def add_rows(self, count: int) -> None:
-        self.data = torch.cat((self.data, self._filler.expand(count, -1, -1)))
+        self._move(len(self.data) + count, self.data.shape[1])
+        self.used[-count:] = self._filler[: self._reserved]
 
     def clear(self, row: int) -> None:
-        self.data[row] = self._filler
+        self.data[row, : self._reserved] = self._filler[: self._reserved]
 
     def reserve(self, length: int) -> None:
-        rows, capacity, _ = self.data.shape
-        if length > capacity:
-            self._filler = self._fill(max(length, 2 * capacity))
-            self.data = torch.cat((self.data, self._filler[capacity:].expand(rows, -1, -1)), dim=1)
+        if length <= self._reserved:
+            return
+        length += -length % _RESERVED_AT_ONCE
+        if length > self.data.shape[1]:
+            self._move(len(self.data), 2 * length)
+        if length > len(self._filler):
+            self._filler = self._fill(2 * length)
+        self.data[:, self._reserved : length] = self._filler[self._reserved : length]
+        self._reserved = length
 
     def blank(self, length: int) -> Tensor:
         """What a row holds before anything is written, [length, 2D]."""
@@ -65,3 +81,7 @@ class KeyValueCache:
         self.reserve(length)
         self.write(rows.numbers[:, None], positions, new)
         return self.read(rows, length)
+
+    def _move(self, rows: int, capacity: int) -> None:
+        old, self.data = self.used, self.data.new_empty(rows, capacity, self.data.shape[2])
+        self.used[: len(old)] = old

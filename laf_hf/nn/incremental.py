@@ -102,7 +102,7 @@ class IncrementalTransformer:
         return [False] * len(rows)
 
     def _row_state(self, source: bool) -> list[Any]:
-        return [*(cache.data for cache in self.caches), *(self.source.row_state() if source else ())]
+        return [*(cache.used for cache in self.caches), *(self.source.row_state() if source else ())]
 
     def _decode(self, rows: list[int], ids: Tensor, positions: Tensor, align: bool) -> tuple[Tensor, Tensor | None]:
         """Ids [B, T] to states [B, T, D], and if asked the cross-attention [B, T, J] of the layer that aligns."""

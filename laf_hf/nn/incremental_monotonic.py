@@ -45,8 +45,8 @@ class IncrementalMonotonic(IncrementalTransformer):
         return self._stalled[rows].tolist()
 
     def _row_state(self, source: bool) -> list[Any]:
-        steering = [self._may_stop.data, self._thresholds] if source else []
-        return [*super()._row_state(source), self._stops.data, *steering]
+        steering = [self._may_stop.used, self._thresholds] if source else []
+        return [*super()._row_state(source), self._stops.used, *steering]
 
     def _decode(self, rows: list[int], ids: Tensor, positions: Tensor, align: bool) -> tuple[Tensor, Tensor | None]:
         layers, read, lengths = self.network.decoder, self.source.read_keys[rows], self.source.all_keys[rows]

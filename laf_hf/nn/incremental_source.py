@@ -61,7 +61,7 @@ class IncrementalSource:
 
     def row_state(self) -> list[Any]:
         """All that the decoder needs of a row, indexed by row."""
-        return [*(cache.data for cache in self.caches), self.delays, self.read_keys, self.all_keys]
+        return [*(cache.used for cache in self.caches), self.delays, self.read_keys, self.all_keys]
 
     def read(self, rows: list[int], sources: list[list[int]], known: list[int]) -> list[int]:
         """Bring rows up to date with all the source that they have read, and return each row's new L_i.

@@ -1,13 +1,16 @@
 """Scripts that are written without spaces, where each character counts as a word."""
 
+import re
+
 import regex
 
 _SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer
 _EAST_ASIAN = "\u3001-\u30ff\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
 UNSPACED = _SOUTH_EAST_ASIAN + _EAST_ASIAN
 
-_UNSPACED = regex.compile(f"[{UNSPACED}]")
-_RUNS_ON = regex.compile(rf"[{_EAST_ASIAN}]\Z")
+# `regex` lets go of the GIL at each call, which costs a busy server more than these searches do.
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+_RUNS_ON = re.compile(rf"[{_EAST_ASIAN}]\Z")
 # A vowel or tone mark stays with its letter.
 CHARACTER = regex.compile(rf"(?!\p{{M}})[{UNSPACED}]\p{{M}}*")
 _WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[^{UNSPACED}]+")
