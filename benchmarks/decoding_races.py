@@ -56,7 +56,7 @@ def live(translator: Translator, sentences: list[str]) -> list[str]:
 
 
 def live_together(translator: Translator, sentences: list[str]) -> list[str]:
-    """A stream for each sentence on one engine, as in `laf serve`. Each gets a word once its last is answered."""
+    """A stream for each sentence on one engine. Each gets a word once its last is answered."""
     engine, targets = translator._engine(None), [[] for _ in sentences]
 
     def speak(sentence: str, target: list) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """A model with its tokenizer: words in, committed words out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -89,7 +90,7 @@ class Translator(Uploads):
             revision: A branch, tag or commit of a Hub model.
             quantize: `"int8"` decodes faster on a CPU, with the `int8` extra. `model` keeps its exact weights.
         """
-        int8 = _int8_class(quantize)  # before the weights are fetched
+        int8 = _int8_passes(quantize)  # before the weights are fetched
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
@@ -146,8 +147,8 @@ class Translator(Uploads):
         engine = self._engine(None, num_beams)
         return Stream(engine, self._talk(engine, select_policy(self.config, policy, wait_k, threshold), segmentation))
 
-    def _engine(self, slots: int | None, num_beams: int = 1) -> Engine:
-        return Engine(self._int8 or Passes(self.model.model), self.model._rules(), slots, num_beams)
+    def _engine(self, slots: int | None, num_beams: int = 1, passes: Passes | None = None) -> Engine:
+        return Engine(passes or self._int8 or Passes(self.model.model), self.model._rules(), slots, num_beams)
 
     def _talk(self, engine: Engine, policy: Policy, segmentation: str) -> Talk:
         if segmentation not in SEGMENTATIONS:
@@ -183,13 +184,13 @@ class Translator(Uploads):
                 raise refusal
 
 
-def _int8_class(quantize: str | None) -> type[Passes] | None:
+def _int8_passes(quantize: str | None) -> Callable[..., Passes] | None:
     if quantize is None:
         return None
     if quantize not in QUANTIZATIONS:
         raise ValueError(f"quantize must be {' or '.join(QUANTIZATIONS)}, not {quantize!r}")
     try:
-        from laf_hf.int8.passes import Int8Passes
+        from laf_hf.graphs.passes import GraphPasses
     except ImportError as error:
         raise ImportError(f"quantize='int8' needs {error.name}, which the `int8` extra installs") from error
-    return Int8Passes
+    return partial(GraphPasses, int8=True)

@@ -18,6 +18,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from laf_hf import Translator
 from laf_hf.decoding.engine import Engine
+from laf_hf.graphs.passes import GraphPasses
 
 TALK = "Zwei Hunde spielen im Schnee. Eine Frau liest am 3. Mai ein Buch. ein mann geht über die straße ein kind lacht"
 NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
@@ -75,6 +76,7 @@ def test_streams_share_steps_and_each_equals_its_solo_run(model, bundled, pretra
             for client, talk in zip(clients, talks, strict=True):
                 client.send(json.dumps({"text": talk[place], "tentative": "Hund" if draws.random() < 0.1 else None}))
         assert [[receive(client)["words"] for _ in words] for client in clients] == expected
+        assert isinstance(server.service.batcher.engine._network.passes, GraphPasses) == (model != "mma")
     assert max(batches)[0] > 1 and {thread for _, thread in batches} == {"laf-batcher"}
 
 

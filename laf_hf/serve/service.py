@@ -4,10 +4,11 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from laf_hf.nn.passes import Passes
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import select_policy
 from laf_hf.serve.batcher import Batcher
@@ -18,6 +19,7 @@ from laf_hf.translator import Translator
 logger = logging.getLogger(__name__)
 
 _REPLY_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
+_SMALL_MODEL = 50_000_000  # weights, of which a graph holds a second copy
 
 
 class Service:
@@ -25,7 +27,7 @@ class Service:
 
     def __init__(self, translator: Translator, default: Policy, limits: Limits) -> None:
         self.translator, self.limits, self._default = translator, limits, default
-        self.batcher = Batcher(translator._engine(None))
+        self.batcher = Batcher(translator._engine(None, passes=_float_graph(translator)))
         self.stopping = asyncio.Event()
         self.streams = 0
         self.registry = registry = CollectorRegistry()
@@ -85,6 +87,16 @@ class Service:
         deadline = asyncio.get_running_loop().time() + seconds
         while self.streams and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
+
+
+def _float_graph(translator: Translator) -> Passes | None:
+    """A small model's step goes into calling kernels. A graph calls them at once, and frees Python for the sockets."""
+    if translator._int8 is None and translator.model.num_parameters() <= _SMALL_MODEL:
+        with suppress(ImportError, ValueError):  # torch runs whatever a graph cannot
+            from laf_hf.graphs.passes import GraphPasses
+
+            return GraphPasses(translator.model.model, int8=False)
+    return None
 
 
 @contextmanager

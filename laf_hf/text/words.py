@@ -12,6 +12,7 @@ from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
 
 # Far more than a token holds, so that a huge word is refused before it is tokenised.
 MAX_WORD_CHARACTERS = 4096
+_WORDS_KEPT = 4096
 
 
 class SourceWord(NamedTuple):
@@ -48,6 +49,7 @@ class WordCodec:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: LafConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
         self._encode = partial(encode, tokenizer, special=special_ids(tokenizer))
+        self._known: dict[str, list[int]] = {}
 
     @property
     def reads_characters(self) -> bool:
@@ -74,7 +76,7 @@ class WordCodec:
         split, limit = self.split(text, previous), self.config.max_source_length
         too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
         if not too_long:
-            encoded = self._encode([word for word, _ in split])
+            encoded = [self._ids_of(split[0][0])] if len(split) == 1 else self._encode([word for word, _ in split])
             words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
             too_long = [word.text for word in words if len(word.ids) >= limit]
         if too_long:
@@ -109,6 +111,14 @@ class WordCodec:
             by_character = has_unspaced(run) and (self.config.backbone is not None or self.reads_characters)
             for index, word in enumerate(split_run(run) if by_character else [run]):
                 yield word, index > 0 or (number == 0 and self._is_joined(before, ids, word))
+
+    def _ids_of(self, word: str) -> list[int]:
+        """A stream calls the tokenizer for one word at a time, which is slow, and most words come again."""
+        if (ids := self._known.get(word)) is None:
+            if len(self._known) >= _WORDS_KEPT:
+                self._known.clear()
+            ids = self._known[word] = self._encode([word])[0]
+        return ids
 
     def _is_joined(self, before: Sequence[int], ids: Sequence[int], word: str) -> bool:
         last = self._decode(before).strip()

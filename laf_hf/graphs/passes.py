@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from laf_hf.int8.graph import Graph
-from laf_hf.int8.layers import Cached, LayerWriter
+from laf_hf.graphs.graph import Graph
+from laf_hf.graphs.int8 import Int8Graph
+from laf_hf.graphs.layers import Cached, LayerWriter
 from laf_hf.nn.cache import KeyValueCache
 from laf_hf.nn.passes import Passes, Past, Source
 from laf_hf.nn.transformer import Transformer
@@ -16,12 +17,12 @@ from laf_hf.nn.transformer import Transformer
 Feed = dict[str, np.ndarray]
 
 
-class Int8Passes(Passes):
+class GraphPasses(Passes):
     """Holds the weights as they were when it was made."""
 
     writes_as_it_goes = False
 
-    def __init__(self, network: Transformer) -> None:
+    def __init__(self, network: Transformer, int8: bool) -> None:
         super().__init__(network)
         weight = network.embed_tokens.weight
         if not weight.is_cpu or weight.dtype != torch.float32:
@@ -30,7 +31,8 @@ class Int8Passes(Passes):
             raise ValueError("quantize='int8' does not support MMA models")
         self._encoder_heads = network.encoder[0].self_attention.heads
         self._decoder_heads = network.decoder[0].self_attention.heads
-        self._encoder, self._decoder, self._output = _encoder(network), _decoder(network), _output(network)
+        kind = Int8Graph if int8 else Graph
+        self._encoder, self._decoder, self._output = (write(kind(), network) for write in (_encoder, _decoder, _output))
 
     def encode(self, states: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, list[Tensor]]:
         feed = _stack_feed(states, mask, past, self._encoder_heads)
@@ -54,9 +56,9 @@ class Int8Passes(Passes):
         return torch.from_numpy(self._output.run(None, {"states": states.numpy()})[0])
 
 
-def _encoder(network: Transformer) -> Any:
+def _encoder(graph: Graph, network: Transformer) -> Any:
     """Gives the states, then if causal each layer's self-attention inputs, then each decoder layer's projection."""
-    graph, causal = Graph(), network.config.encoder == "causal"
+    causal = network.config.encoder == "causal"
     writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
     new = []
     pasts = _cache_inputs(graph, "past", len(network.encoder)) if causal else [None] * len(network.encoder)
@@ -65,14 +67,14 @@ def _encoder(network: Transformer) -> Any:
         states = writer.feed_forward(layer, states)
         new += [projected] * causal
     states = writer.norm(network.encoder_norm, states)
-    inputs = graph.quantised(states)
+    inputs = graph.factor(states)
     projections = [writer.linear(inputs, layer.cross_attention.key_value) for layer in network.decoder]
     return graph.session([states, *new, *projections])
 
 
-def _decoder(network: Transformer) -> Any:
+def _decoder(graph: Graph, network: Transformer) -> Any:
     """Gives the states, each layer's self-attention inputs, and the aligning layer's cross-attention."""
-    graph, layers = Graph(), network.decoder
+    layers = network.decoder
     writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
     biases, new, weights = [graph.input("source_bias"), graph.input("read_bias")], [], []
     caches = _cache_inputs(graph, "past", len(layers)), _cache_inputs(graph, "source", len(layers))
@@ -85,11 +87,10 @@ def _decoder(network: Transformer) -> Any:
     return graph.session([states, *new, weights[network.aligning_layer]])
 
 
-def _output(network: Transformer) -> Any:
-    graph = Graph()
+def _output(graph: Graph, network: Transformer) -> Any:
     states = LayerWriter(graph, network.config.architecture).norm(network.decoder_norm, graph.input("states"))
-    inputs = graph.quantised(graph.node("Mul", states, float(network.output_scale)))
-    return graph.session([graph.product(inputs, network.output_weight, network.output_bias)])
+    inputs = graph.factor(graph.node("Mul", states, float(network.output_scale)))
+    return graph.session([graph.affine(inputs, network.output_weight, network.output_bias)])
 
 
 def _cache_inputs(graph: Graph, kind: str, layers: int) -> list[Cached]:

@@ -1,4 +1,4 @@
-"""`quantize="int8"`: the graph against the torch network, and the integer products against exact ones."""
+"""The ONNX graph against the torch network, and the integer products against exact ones."""
 
 import json
 import os
@@ -12,7 +12,8 @@ import torch
 import toy
 
 from laf_hf import Translator
-from laf_hf.int8.graph import Graph
+from laf_hf.graphs.int8 import Int8Graph
+from laf_hf.graphs.passes import GraphPasses
 from laf_hf.nn.incremental import IncrementalTransformer
 
 GERMAN = [source for source, _ in toy.pairs(7, seed=3)]
@@ -21,12 +22,8 @@ SETTINGS = [{"wait_k": 2}, {"policy": "stability"}, {"wait_k": 4, "num_beams": 3
 
 
 @pytest.fixture
-def agree(monkeypatch, tmp_path):
+def agree(monkeypatch):
     """Checks that with float products in the graph, every step's logits are torch's."""
-
-    def product(graph, inputs, weight, bias):
-        result = graph.node("MatMul", inputs, weight.T)
-        return result if bias is None else graph.node("Add", result, bias)
 
     def next_logits(*arguments):
         logits, attended = original(*arguments)
@@ -35,27 +32,21 @@ def agree(monkeypatch, tmp_path):
 
     def check(translator, sources, settings):
         runs = []
-        for each in both(translator, tmp_path):
+        for passes in (None, GraphPasses(translator.model.model, int8=False)):
             steps.clear()
-            runs.append(([each.translate(sources, **options) for options in settings], torch.cat(steps)))
+            translator._int8 = passes
+            runs.append(([translator.translate(sources, **options) for options in settings], torch.cat(steps)))
         assert runs[0][0] == runs[1][0]
         torch.testing.assert_close(runs[0][1], runs[1][1], atol=1e-3, rtol=1e-4)
 
     steps, original = [], IncrementalTransformer.next_logits
     monkeypatch.setattr(IncrementalTransformer, "next_logits", next_logits)
-    monkeypatch.setattr(Graph, "quantised", lambda graph, values, signed=True: values)
-    monkeypatch.setattr(Graph, "product", product)
     return check
 
 
-def both(translator, folder):
-    translator.save_pretrained(folder)
-    return Translator.from_pretrained(folder), Translator.from_pretrained(folder, quantize="int8")
-
-
 def multiplied(inputs, weight, signed=True):
-    graph = Graph()
-    result = graph.product(graph.quantised(graph.input("x"), signed), weight, None)
+    graph = Int8Graph()
+    result = graph.product(graph.factor(graph.input("x"), signed), weight)
     return torch.from_numpy(graph.session([result]).run(None, {"x": inputs.numpy()})[0])
 
 
@@ -119,18 +110,18 @@ def test_what_it_cannot_do_is_refused(tmp_path, refused, monkeypatch):
     with pytest.raises(ValueError, match="quantize must be int8, not 'int4'"):
         Translator.from_pretrained("nobody/nothing", quantize="int4")
     with pytest.raises(ValueError, match="MMA"):
-        both(toy.translator(schedule="mma-il"), tmp_path)
+        Translator.from_pretrained(toy.FORMAT_2, quantize="int8")
     with pytest.raises(ValueError, match="float32 weights on the CPU"):
         Translator.from_pretrained(device="meta", quantize="int8")
     files = ["--source", "a", "--reference", "b", "--output-dir", tmp_path]
     assert "does not apply" in refused("analyze", *files, "--quantize", "int8")
-    monkeypatch.setitem(sys.modules, "laf_hf.int8.passes", None)
+    monkeypatch.setitem(sys.modules, "laf_hf.graphs.passes", None)
     assert "`int8` extra" in refused("translate", os.devnull, "--quantize", "int8")
 
 
 def test_the_runtime_stores_no_device_id(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     code = "import runpy, sys; runpy.run_path(sys.argv[1]); import onnxruntime"
-    command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "int8" / "__init__.py"]
+    command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "graphs" / "__init__.py"]
     subprocess.run(command, env=environment | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())

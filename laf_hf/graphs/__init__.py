@@ -1,4 +1,4 @@
-"""Decoding with 8-bit integers, on ONNX Runtime's kernels."""
+"""Decoding on ONNX Runtime's kernels, in floats or in 8-bit integers."""
 
 import os
 

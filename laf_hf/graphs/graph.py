@@ -1,6 +1,6 @@
-"""Writing an ONNX graph, and its matrix products in integers."""
+"""Writing an ONNX graph."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -8,19 +8,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-# AVX2 adds two products of bytes in 16 bits. Weights up to this size cannot overflow them.
-_LARGEST_WEIGHT = 64
 _OPSET, _IR_VERSION = 23, 11
 _RUNTIME_OPS = {"MatMulIntegerToFloat", "FusedMatMul"}
-
-
-class Bytes(NamedTuple):
-    """The names of bytes [..., D] and scales [..., 1], which stand for (values - zero) x step x scales."""
-
-    values: str
-    scales: str
-    step: float
-    zero: np.uint8
 
 
 class Graph:
@@ -47,20 +36,16 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
         return outputs
 
-    def quantised(self, values: str, signed: bool = True) -> Bytes:
-        """Each row of values [..., D] gets a scale of its own, so that no sentence shares one with another."""
-        largest = self.node("ReduceMax", self.node("Abs", values) if signed else values, [-1])
-        step, zero = (1 / 127, np.uint8(128)) if signed else (1 / 255, np.uint8(0))
-        # A row of zeros turns into arbitrary bytes, which its scale of 0 cancels.
-        return Bytes(self.node("QuantizeLinear", self.node("Div", values, largest), step, zero), largest, step, zero)
+    def factor(self, values: str, signed: bool = True) -> Any:
+        """Values [..., D] as `product` takes them. Unless `signed`, none is negative."""
+        return values
 
-    def product(self, inputs: Bytes, weight: Tensor, bias: Tensor | None) -> str:
-        """Inputs [..., D] times weight [N, D], plus bias [N]."""
-        weight = weight.detach()
-        steps = weight.abs().amax(1).clamp(min=1e-20) / _LARGEST_WEIGHT
-        integers = (weight / steps[:, None]).round_().to(torch.int8).T
-        result = self.node("MatMulIntegerToFloat", inputs.values, integers, inputs.step, steps, inputs.zero)
-        result = self.node("Mul", result, inputs.scales)
+    def product(self, inputs: Any, weight: Tensor) -> str:
+        """A factor [..., D] times weight [N, D]."""
+        return self.node("MatMul", inputs, weight.T)
+
+    def affine(self, inputs: Any, weight: Tensor, bias: Tensor | None) -> str:
+        result = self.product(inputs, weight)
         return result if bias is None else self.node("Add", result, bias)
 
     def session(self, outputs: list[str]) -> onnxruntime.InferenceSession:

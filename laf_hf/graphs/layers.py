@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from laf_hf.backbone import Backbone
-from laf_hf.int8.graph import Bytes, Graph
+from laf_hf.graphs.graph import Graph
 from laf_hf.nn.attention import Attention
 from laf_hf.nn.layers import Layer
 
@@ -34,7 +34,7 @@ class LayerWriter:
     def self_attention(self, layer: Layer, states: str, bias: str, past: Cached | None) -> tuple[str, str]:
         """Returns the new states, and their queries, keys and values [B, T, 3D]."""
         node, attention = self.graph.node, layer.self_attention
-        inputs = self.graph.quantised(self._enter(layer.self_norm, states))
+        inputs = self.graph.factor(self._enter(layer.self_norm, states))
         projected = self.linear(inputs, attention.query, attention.key_value)
         heads = node("Reshape", projected, [0, 0, 3 * attention.heads, -1])
         queries, *new = self.graph.nodes("Split", 3, heads, axis=2, num_outputs=3)
@@ -51,7 +51,7 @@ class LayerWriter:
     ) -> tuple[str, str]:
         """Eq. 9, under the two biases of `Source`. Returns the new states, and the weights [B, H, T, J] ungated."""
         node, attention = self.graph.node, layer.cross_attention
-        queries = self.linear(self.graph.quantised(self._enter(layer.cross_norm, states)), attention.query)
+        queries = self.linear(self.graph.factor(self._enter(layer.cross_norm, states)), attention.query)
         queries = node("Reshape", queries, [0, 0, attention.heads, -1])
         scores = self._scores(attention, queries, node("Gather", source.table, source.keys))
         mixed = weights = node("Softmax", node("Add", scores, biases[0]))
@@ -62,17 +62,17 @@ class LayerWriter:
         return self._leave(layer.cross_norm, states, update), weights
 
     def feed_forward(self, layer: Layer, states: str) -> str:
-        inputs = self.graph.quantised(self._enter(layer.ffn_norm, states))
+        inputs = self.graph.factor(self._enter(layer.ffn_norm, states))
         hidden = self._activation(self.linear(inputs, layer.ffn_in))
         if layer.ffn_linear is not None:
             hidden = self.graph.node("Mul", hidden, self.linear(inputs, layer.ffn_linear))
         signed = layer.ffn_linear is not None or self._backbone.activation != "relu"
-        return self._leave(layer.ffn_norm, states, self.linear(self.graph.quantised(hidden, signed), layer.ffn_out))
+        return self._leave(layer.ffn_norm, states, self.linear(self.graph.factor(hidden, signed), layer.ffn_out))
 
-    def linear(self, inputs: Bytes, *modules: Any) -> str:
+    def linear(self, inputs: Any, *modules: Any) -> str:
         """The outputs of several modules come from one product, side by side."""
         bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
-        return self.graph.product(inputs, torch.cat([module.weight for module in modules]), bias)
+        return self.graph.affine(inputs, torch.cat([module.weight for module in modules]), bias)
 
     def norm(self, norm: nn.Module, states: str) -> str:
         if isinstance(norm, nn.RMSNorm):
@@ -89,7 +89,7 @@ class LayerWriter:
     def _context(self, attention: Attention, weights: str, values: str) -> str:
         node = self.graph.node
         context = node("Reshape", node("Transpose", node("MatMul", weights, values), perm=[0, 2, 1, 3]), [0, 0, -1])
-        return self.linear(self.graph.quantised(context), attention.output)
+        return self.linear(self.graph.factor(context), attention.output)
 
     def _activation(self, values: str) -> str:
         node, name = self.graph.node, self._backbone.activation
