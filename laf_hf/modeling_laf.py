@@ -195,7 +195,9 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
             raise ValueError("threshold applies only to a model with monotonic attention")
         else:
             assert delays is not None
-            result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths)
+            every = torch.ones_like(decoder_input_ids, dtype=torch.bool)
+            needed = every if return_logits or labels is None else labels != IGNORED_LABEL
+            result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths, needed)
         losses = {} if labels is None else self._losses(result, labels, sizes, num_items_in_batch, latency_scale)
         logits = self.model.logits(result.states) if return_logits else None
         output = LafOutput(logits=logits, delays=result.delays, predicted_lengths=result.predicted_lengths, **losses)

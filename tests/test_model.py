@@ -29,6 +29,7 @@ def test_cross_attention_equals_a_literal_eq_8_and_9():
     lengths = torch.randint(1, 30, batch["labels"].shape)
     model(**batch, delays=delays, lengths=lengths)
 
+    seen = {name: packed.view(*delays.shape, -1) for name, packed in seen.items()}
     cases = set()
     for row, source in enumerate(SOURCES):
         encoded = model.model.encode(toy.batch([source])["input_ids"])[0]
@@ -164,6 +165,20 @@ def test_padding_changes_nothing(tokenizer, side):  # F4
     for name in ("logits", "delays", "predicted_lengths"):
         torch.testing.assert_close(together[name][2, :steps], alone[name][0], atol=1e-4, rtol=0)
     assert torch.equal(model.generate(**padded), model.generate(**toy.batch(SOURCES)))
+
+
+@pytest.mark.parametrize("settings", [{"gated_future": True}, {"encoder": "bidirectional"}], ids=str)
+def test_a_packed_batch_has_the_gradients_of_its_sentences(settings):
+    def gradients(rows, **options):
+        batch = toy.batch(SOURCES[rows], TARGETS[rows])
+        inputs = functional.pad(batch["labels"][:, :-1].clamp(min=0), (1, 0), value=model.config.decoder_start_token_id)
+        batch["labels"][:, 1] = -100  # a position that is not scored, but that later ones attend to
+        loss = model(**batch, decoder_input_ids=inputs, wait_k=1, num_items_in_batch=1, **options).loss
+        return torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+
+    model = toy.model(**settings).train()
+    alone = sum(gradients(slice(row, row + 1)) for row in range(len(SOURCES)))
+    torch.testing.assert_close(gradients(slice(None), return_logits=False), alone, atol=1e-3, rtol=1e-3)
 
 
 def test_left_padded_labels_and_long_sources_are_refused(tokenizer):

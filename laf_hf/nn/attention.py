@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from laf_hf.backbone import Backbone
 from laf_hf.nn.linear import make_linear
+from laf_hf.nn.packing import Packing
 
 
 class Memory(NamedTuple):
@@ -19,12 +20,14 @@ class Memory(NamedTuple):
         mask: The pseudo full-sentence, in a form that `Attention` takes.
         read_mask: Its part that was read. Needed only with a gate.
         gate: [H], from 0 (ignore the future positions) to 1 (eq. 9).
+        packing: That of the states which attend, if they are [N, D].
     """
 
     keys_values: Tensor
     mask: Tensor
     read_mask: Tensor | None = None
     gate: Tensor | None = None
+    packing: Packing | None = None
 
 
 class Attention(nn.Module):
@@ -48,41 +51,43 @@ class Attention(nn.Module):
         mask: Tensor,
         read_mask: Tensor | None = None,
         gate: Tensor | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
         """Eq. 2 and 9: states [B, I, D] attend to keys_values [B, J, 2D].
 
         Args:
             mask: True where a key is seen, [B or 1, I, J], or a bias, [B or 1, H or 1, I, J]. I may be 1.
-            read_mask, gate: As in `Memory`.
+            read_mask, gate, packing: As in `Memory`.
         """
-        queries, keys, values = self._heads(states, keys_values)
+        queries = self.query(states)
+        queries, keys, values = self._heads(queries if packing is None else packing.pad(queries), keys_values)
         if gate is None or read_mask is None:
             context = self._attend(queries, keys, values, mask)
         else:
             # Each query stands twice, so that one pass over the keys serves both masks.
             masks = torch.cat((read_mask, mask), dim=-2)
-            if mask.shape[-2] < states.shape[1]:
-                masks = masks.repeat_interleave(states.shape[1], dim=-2)
+            if mask.shape[-2] < queries.shape[2]:
+                masks = masks.repeat_interleave(queries.shape[2], dim=-2)
             shut, context = self._attend(torch.cat((queries, queries), dim=2), keys, values, masks).chunk(2, dim=2)
             context = shut.lerp(context, gate[:, None, None].to(context.dtype))
-        return self.output(context.transpose(1, 2).flatten(2))
+        context = context.transpose(1, 2).flatten(2)
+        return self.output(context if packing is None else packing.pack(context))
 
     def weights(self, states: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         """The attention's weights, [B, H, I, J]."""
-        queries, keys, _ = self._heads(states, keys_values)
+        queries, keys, _ = self._heads(self.query(states), keys_values)
         scores = queries @ keys.mT * self.scale
         scores = scores.masked_fill(~mask[:, None], -torch.inf) if mask.dtype == torch.bool else scores + mask
         return scores.softmax(-1)
 
-    def _heads(self, states: Tensor, keys_values: Tensor) -> tuple[Tensor, ...]:
+    def _heads(self, queries: Tensor, keys_values: Tensor) -> tuple[Tensor, ...]:
         """Queries, keys and values, each [B, H, length, D / H]."""
-        queries = self.query(states)
-        if states.is_cpu and torch.is_autocast_enabled("cpu"):
+        if queries.is_cpu and torch.is_autocast_enabled("cpu"):
             # On sentence-sized inputs torch's CPU kernel is several times slower in bf16 than in fp32.
             queries, keys_values = queries.float(), keys_values.float()
         keys, values = keys_values.view(*keys_values.shape[:2], 2, self.heads, -1).unbind(2)
         return (
-            queries.view(*states.shape[:2], self.heads, -1).transpose(1, 2),
+            queries.view(*queries.shape[:2], self.heads, -1).transpose(1, 2),
             keys.transpose(1, 2),
             values.transpose(1, 2),
         )

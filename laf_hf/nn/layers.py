@@ -11,6 +11,7 @@ from laf_hf.nn.attention import Attention, Memory
 from laf_hf.nn.dropout import Dropout
 from laf_hf.nn.linear import make_linear
 from laf_hf.nn.monotonic import MonotonicAttention, MonotonicMemory
+from laf_hf.nn.packing import Packing
 
 
 def make_norm(width: int, backbone: Backbone) -> nn.Module:
@@ -47,8 +48,9 @@ class Layer(nn.Module):
         memory: Memory | MonotonicMemory | None = None,
         recall: Callable[[Tensor], Tensor] | None = None,
         observe: Callable[[Tensor], None] | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
-        """Transform states [B, I, D].
+        """Transform states [B, I, D], or with `packing` [N, D].
 
         Args:
             mask: The self-attention keys that each position sees, as `Attention` takes it.
@@ -59,7 +61,9 @@ class Layer(nn.Module):
         keys_values = self.self_attention.key_value(inputs)
         if recall is not None:
             keys_values = recall(keys_values)
-        states = self._leave(self.self_norm, states, self.self_attention(inputs, keys_values, mask))
+        elif packing is not None:
+            keys_values = packing.pad(keys_values)
+        states = self._leave(self.self_norm, states, self.self_attention(inputs, keys_values, mask, packing=packing))
         if memory is not None:
             inputs = self._enter(self.cross_norm, states)
             if observe is not None and isinstance(memory, Memory):

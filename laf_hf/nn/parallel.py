@@ -30,11 +30,11 @@ class Pass(NamedTuple):
     stop_energies: Tensor | None = None
 
 
-def encode_causal(network: Transformer, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Source ids [B, J] to their states, behind those of the task prefix, and each prefix's mean state [B J, D]."""
+def encode_causal(network: Transformer, source: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """Source ids [B, J] of sizes [B, 1] to states, behind the task prefix's, and each prefix's mean [B J, D]."""
     task = source.new_tensor(network.config.source_prefix_ids).expand(len(source), -1)
-    states = network.encode(torch.cat((task, source), dim=1))
-    counts = torch.arange(1, states.shape[1] + 1, device=source.device)
+    counts = torch.arange(1, task.shape[1] + source.shape[1] + 1, device=source.device)
+    states = network.encode(torch.cat((task, source), dim=1), counts <= task.shape[1] + sizes)
     return states, (states.float().cumsum(1) / counts[:, None])[:, task.shape[1] :].flatten(0, 1).to(states.dtype)
 
 
@@ -43,17 +43,19 @@ def prefix_rows(delays: Tensor, width: int) -> Tensor:
     return torch.arange(len(delays), device=delays.device)[:, None] * width + delays - 1
 
 
-def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: Tensor, lengths: Tensor | None) -> Pass:
+def parallel_pass(
+    network: Transformer, source: Tensor, target: Tensor, delays: Tensor, lengths: Tensor | None, needed: Tensor
+) -> Pass:
     """Run source ids [B, J] and decoder inputs [B, I] under delays [B, I], with the predicted lengths or `lengths`.
 
     A causal encoder needs one pass for a sentence. A bidirectional one needs one for each distinct delay, since a
-    state that has seen the whole source would leak it.
+    state that has seen the whole source would leak it. Only the states where needed [B, I] is true count.
     """
     config, width = network.config, source.shape[1]
     prefix_of_step = prefix_rows(delays, width)
     finished = source.gather(1, delays - 1) == config.eos_token_id
     if config.encoder == "causal":
-        states, means = encode_causal(network, source)
+        states, means = encode_causal(network, source, delays.amax(1, keepdim=True))
     else:
         distinct, prefix_of_step = prefix_of_step.unique(return_inverse=True)
         rows, sizes = distinct // width, distinct % width + 1
@@ -70,13 +72,15 @@ def parallel_pass(network: Transformer, source: Tensor, target: Tensor, delays: 
 
     if config.encoder == "causal":
         task = len(config.source_prefix_ids)
-        decoded = network.decode(target, states, delays + task, lengths + task)
+        decoded = network.decode(target, states, delays + task, lengths + task, needed)
     else:
         # The whole target is replayed under each prefix, and under the length that goes with that prefix.
         unread = torch.zeros_like(sizes).scatter_reduce(
             0, prefix_of_step.flatten(), (lengths - delays).flatten(), "amax"
         )
         keys = real.sum(1, keepdim=True)
-        decoded = network.decode(target[rows], states, keys, keys + unread[:, None])
-        decoded = decoded[prefix_of_step, torch.arange(target.shape[1], device=target.device)]
+        steps = torch.arange(target.shape[1], device=target.device)
+        under_prefix = needed.new_zeros(len(rows), len(steps)).index_put_((prefix_of_step, steps), needed)
+        decoded = network.decode(target[rows], states, keys, keys + unread[:, None], under_prefix)
+        decoded = decoded[prefix_of_step, steps]
     return Pass(decoded, delays, predicted, length_logits, prefix_of_step)

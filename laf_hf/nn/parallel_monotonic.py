@@ -19,7 +19,7 @@ class MonotonicPass:
     def __init__(self, network: Transformer, source: Tensor, sizes: Tensor, unit_ends: Tensor, target: Tensor) -> None:
         self.network, self.sizes, self.target = network, sizes, target
         self.task = len(network.config.source_prefix_ids)
-        self.states, means = encode_causal(network, source)
+        self.states, means = encode_causal(network, source, sizes)
         self.counts = torch.arange(1, source.shape[1] + 1, device=source.device).expand_as(source)
         self.unit_ends = unit_ends | (self.counts >= sizes)
         self.finished = source == network.config.eos_token_id

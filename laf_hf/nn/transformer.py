@@ -14,6 +14,7 @@ from laf_hf.nn.layers import Layer, make_norm
 from laf_hf.nn.length import FutureGate, LengthPredictor, pseudo_sentence_mask
 from laf_hf.nn.linear import large_linear
 from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
+from laf_hf.nn.packing import Packing
 from laf_hf.nn.positions import Positions, positional_encodings
 
 
@@ -83,12 +84,14 @@ class Transformer(nn.Module):
             return None
         return self.length_head(means.detach() if self.config.detach_length_head else means)
 
-    def encode(self, ids: Tensor, visible: Tensor | None = None) -> Tensor:
-        """Right-padded ids [B, J] to states [B, J, D]. The default, causal mask hides the padding too."""
+    def encode(self, ids: Tensor, real: Tensor | None = None, visible: Tensor | None = None) -> Tensor:
+        """Right-padded ids [B, J] to states [B, J, D], which count where real [B, J]. The default mask is causal."""
         states, mask = self.encoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None], visible)
+        packing = Packing.of(ids >= 0 if real is None else real)
+        states = packing.pack(states)
         for layer in self.encoder:
-            states = self._run(layer, states, mask)
-        return self.encoder_norm(states)
+            states = self._run(layer, states, mask, packing=packing)
+        return packing.pad(self.encoder_norm(states))
 
     def framed(self, ids: list[int]) -> list[int]:
         """What a bidirectional encoder sees of a source prefix."""
@@ -99,24 +102,28 @@ class Transformer(nn.Module):
         """Encode each source prefix by itself, in both directions. Returns states [N, K, D] and their mask [N, K]."""
         framed = [torch.tensor(self.framed(ids)) for ids in sources]
         ids = pad_sequence(framed, batch_first=True, padding_value=-1).to(self.embed_tokens.weight.device)
-        return self.encode(ids.clamp(min=0), ids[:, None] >= 0), ids >= 0
+        return self.encode(ids.clamp(min=0), ids >= 0, ids[:, None] >= 0), ids >= 0
 
-    def decode(self, ids: Tensor, source: Tensor, delays: Tensor, lengths: Tensor) -> Tensor:
+    def decode(self, ids: Tensor, source: Tensor, delays: Tensor, lengths: Tensor, needed: Tensor) -> Tensor:
         """Decoder inputs [B, I] to states [B, I, D], each over its own pseudo full-sentence (eq. 8-9).
 
         Args:
             source: [B, J, D], encoder states.
             delays, lengths: [B, I], g(i) and L_i, counted in those states.
+            needed: [B, I], the states that count.
         """
         future, gates = self.future(int(torch.where(lengths > delays, lengths, 0).max()))
         memory_mask = pseudo_sentence_mask(delays, lengths, source.shape[1], len(future))
         read_mask = pseudo_sentence_mask(delays, delays, source.shape[1], len(future))
         states, mask = self.decoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None])
+        packing = Packing.of(needed)
+        states = packing.pack(states)
         for layer, gate in zip(self.decoder, gates, strict=True):
             project = layer.cross_attention.key_value
             keys_values = torch.cat((project(source), project(future).expand(len(source), -1, -1)), dim=1)
-            states = self._run(layer, states, mask, Memory(keys_values, memory_mask, read_mask, gate))
-        return self.decoder_norm(states)
+            memory = Memory(keys_values, memory_mask, read_mask, gate, packing)
+            states = self._run(layer, states, mask, memory, packing=packing)
+        return packing.pad(self.decoder_norm(states))
 
     def decode_monotonic(self, ids: Tensor, source: Tensor, walk: Walk) -> tuple[Tensor, list[Stops]]:
         """The same where each head finds its own g(i). Also returns each layer's stops."""
@@ -143,10 +150,10 @@ class Transformer(nn.Module):
             states = layer(states, mask, memory, observe=weights.append)
         return weights[-1]
 
-    def _run(self, layer: Layer, *inputs: Any) -> Tensor:
+    def _run(self, layer: Layer, *inputs: Any, **options: Any) -> Tensor:
         if self.gradient_checkpointing and self.training:
-            return checkpoint(layer, *inputs, use_reentrant=False)
-        return layer(*inputs)
+            return checkpoint(layer, *inputs, **options, use_reentrant=False)
+        return layer(*inputs, **options)
 
 
 def _up_to(last: Tensor) -> Tensor:
