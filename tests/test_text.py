@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from laf_hf import LafConfig, Translator
 from laf_hf.text.encoding import encode
-from laf_hf.text.files import read_lines, read_parallel
+from laf_hf.text.files import read_lines, read_parallel, read_references, read_test_set
 from laf_hf.text.live import arriving_words
 from laf_hf.text.marks import end_marks
 from laf_hf.text.scripts import has_unspaced, split_words
@@ -70,6 +70,20 @@ def test_unequal_files_give_both_counts(tmp_path, first, second):  # F18
     (tmp_path / "b").write_text("x\n" * second)
     with pytest.raises(ValueError, match=f"a has {first} lines but .*b has {second}"):
         list(read_parallel(tmp_path / "a", tmp_path / "b"))
+
+
+@pytest.mark.parametrize("ends", [("", "\n \n"), ("\r\n", "")])
+def test_blank_lines_at_one_files_end_change_nothing_and_hide_no_missing_line(tmp_path, ends):
+    a, b = tmp_path / "a", tmp_path / "b"
+    a.write_text("1\n2\n" + ends[0])
+    b.write_text("x\ny\n" + ends[1])
+    assert list(read_parallel(a, b)) == [("1", "x"), ("2", "y")]
+    assert read_test_set(a, [b]) == (["1", "2"], [["x"], ["y"]])
+    assert read_references([b], "a log", 2) == [["x"], ["y"]]
+    a.write_text("2\n\n")
+    b.write_text("x\ny\n\n")
+    with pytest.raises(ValueError, match="aligned"):
+        read_test_set(a, [b])
 
 
 @settings(max_examples=300)

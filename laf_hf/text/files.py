@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
@@ -24,33 +25,54 @@ def read_lines(path: str | Path) -> Iterator[str]:
 
 def read_parallel(first: str | Path, second: str | Path) -> Iterator[tuple[str, str]]:
     """The aligned lines of two files. Raises when they turn out to differ in length."""
-    counts = [0, 0]
-    for left, right in zip_longest(read_lines(first), read_lines(second)):
-        counts[0] += left is not None
-        counts[1] += right is not None
+    extents = _Extent(first), _Extent(second)
+    for left, right in zip_longest(*(extent.read() for extent in extents)):
         if left is not None and right is not None:
             yield left, right
-    _check_aligned(first, counts[0], second, counts[1])
+    extents[0].check(extents[1])
 
 
 def read_references(paths: list[str], aligned_with: str | Path, count: int) -> list[list[str]]:
     """For each of the `count` sentences of `aligned_with`, its line in each of the files."""
-    files = [[line.strip() for line in read_lines(path)] for path in paths]
-    for path, lines in zip(paths, files, strict=True):
-        _check_aligned(aligned_with, count, path, len(lines))
-    return [list(row) for row in zip(*files, strict=True)]
+    return _rows(paths, _Extent(aligned_with, count, count))
 
 
 def read_test_set(source: str, reference_files: list[str]) -> tuple[list[str], list[list[str]]]:
     """The sources, and the references of each."""
-    sources = list(read_lines(source))
-    references = read_references(reference_files, source, len(sources))
+    extent = _Extent(source)
+    sources = list(extent.read())
+    references = _rows(reference_files, extent)
     for path, lines in ((source, sources), (reference_files[0], [row[0] for row in references])):
         if not any(line.strip() for line in lines):
             raise ValueError(f"{path} holds no sentences")
-    return sources, references
+    return sources[: len(references)], references
 
 
-def _check_aligned(first: str | Path, first_count: int, second: str | Path, second_count: int) -> None:
-    if first_count != second_count:
-        raise ValueError(f"{first} has {first_count} lines but {second} has {second_count}; they must be aligned")
+@dataclass
+class _Extent:
+    """A file's lines, and those up to the last that is not blank."""
+
+    path: str | Path
+    lines: int = 0
+    filled: int = 0
+
+    def read(self) -> Iterator[str]:
+        for line in read_lines(self.path):
+            self.lines += 1
+            if line.strip():
+                self.filled = self.lines
+            yield line
+
+    def check(self, other: "_Extent") -> None:
+        """Editors leave blank lines at the end, which cannot shift a sentence."""
+        if self.lines != other.lines and self.filled != other.filled:
+            counts = f"{self.path} has {self.lines} lines but {other.path} has {other.lines}"
+            raise ValueError(f"{counts}; they must be aligned")
+
+
+def _rows(paths: list[str], leading: _Extent) -> list[list[str]]:
+    files = []
+    for extent in map(_Extent, paths):
+        files.append([line.strip() for line in extent.read()][: leading.lines])
+        leading.check(extent)
+    return [list(row) for row in zip(*files, strict=False)]
