@@ -29,7 +29,8 @@ def main() -> None:
         "training small": partial(training, "small", max(1, args.sentences // 8)),
     }
     print(f"{torch.get_num_threads()} threads; medians of {args.repeats} rounds\n\n{HEADER}")
-    for name in filter(args.only.search, races):
+    # CTranslate2 and ONNX Runtime bring threads of their own, so the rows that need neither go first.
+    for name in sorted(filter(args.only.search, races), key=lambda name: "int8" in name):
         print(races[name]().row(args.repeats), flush=True)
 
 
