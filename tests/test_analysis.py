@@ -107,7 +107,9 @@ def test_a_trace_has_the_attention_of_teacher_forcing_on_its_path(policy, true_l
         [plain] = translator.translate(sources[0], policy=policy)
         assert (found.instance.prediction, found.instance.delays) == (plain.text, plain.delays)
     for layer in translator.model.model.decoder:
-        layer.cross_attention.register_forward_hook(lambda module, inputs, _: seen.append(module.weights(*inputs[:3])))
+        layer.cross_attention.register_forward_hook(
+            lambda module, inputs, _: seen.append(module.weights(inputs[0][None], *inputs[1:3]))
+        )
     path = {name: torch.tensor(getattr(found, name))[None] for name in ("delays", "lengths")}
     with torch.no_grad():
         translator.model(
