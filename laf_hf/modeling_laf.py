@@ -196,7 +196,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         else:
             assert delays is not None
             every = torch.ones_like(decoder_input_ids, dtype=torch.bool)
-            needed = every if return_logits or labels is None else labels != IGNORED_LABEL
+            needed = every if return_logits or labels is None else self._is_real(labels)
             result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths, needed)
         losses = {} if labels is None else self._losses(result, labels, sizes, num_items_in_batch, latency_scale)
         logits = self.model.logits(result.states) if return_logits else None
@@ -286,10 +286,13 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         order = (~mask).long().argsort(dim=1, stable=True)
         return input_ids.gather(1, order), mask.gather(1, order)
 
+    def _is_real(self, labels: Tensor) -> Tensor:
+        return (labels != IGNORED_LABEL) & (labels != self.config.pad_token_id)
+
     def _shifted(self, labels: Tensor | None) -> Tensor:
         if labels is None:
             raise ValueError("forward() needs labels or decoder_input_ids")
-        padding = (labels == IGNORED_LABEL) | (labels == self.config.pad_token_id)
+        padding = ~self._is_real(labels)
         if (padding[:, 0] & ~padding[:, -1]).any():
             raise ValueError('labels are padded on the left: set the tokenizer\'s padding_side to "right"')
         ids = labels.masked_fill(padding, self.config.pad_token_id)
@@ -321,7 +324,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         self, result: Pass, labels: Tensor, sizes: Tensor, count: Tensor | int | None, latency_scale: float
     ) -> dict[str, Any]:
         config = self.config
-        real = (labels != IGNORED_LABEL) & (labels != config.pad_token_id)
+        real = self._is_real(labels)
         if count is None:
             count = real.sum().clamp(min=1)
         terms = {name: term / count for name, term in loss_terms(self.model, result, labels, real, sizes).items()}

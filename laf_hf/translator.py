@@ -63,7 +63,8 @@ class Translator(Uploads):
         self.tokenizer = tokenizer
         self._codec = WordCodec(tokenizer, model.config)
         self._tagger: Tagger | None = None
-        self._int8: Passes | None = None
+        self._quantize: str | None = None
+        self._passes: Passes | None = None  # in place of torch's
 
     @property
     def config(self) -> LafConfig:
@@ -98,7 +99,7 @@ class Translator(Uploads):
         name = _BUNDLED_MODEL if name_or_path is None else name_or_path
         model, tokenizer = load_checkpoint(name, revision, source_lang, target_lang)
         translator = cls(model.to(device), tokenizer)
-        translator._int8 = None if int8 is None else int8(model.model)
+        translator._quantize, translator._passes = quantize, None if int8 is None else int8(model.model)
         translator._tagger = load_tagger(name, revision)
         return translator
 
@@ -148,7 +149,7 @@ class Translator(Uploads):
         return Stream(engine, self._talk(engine, select_policy(self.config, policy, wait_k, threshold), segmentation))
 
     def _engine(self, slots: int | None, num_beams: int = 1, passes: Passes | None = None) -> Engine:
-        return Engine(passes or self._int8 or Passes(self.model.model), self.model._rules(), slots, num_beams)
+        return Engine(passes or self._passes or Passes(self.model.model), self.model._rules(), slots, num_beams)
 
     def _talk(self, engine: Engine, policy: Policy, segmentation: str) -> Talk:
         if segmentation not in SEGMENTATIONS:

@@ -34,7 +34,7 @@ def agree(monkeypatch):
         runs = []
         for passes in (None, GraphPasses(translator.model.model, int8=False)):
             steps.clear()
-            translator._int8 = passes
+            translator._passes = passes
             runs.append(([translator.translate(sources, **options) for options in settings], torch.cat(steps)))
         assert runs[0][0] == runs[1][0]
         torch.testing.assert_close(runs[0][1], runs[1][1], atol=1e-3, rtol=1e-4)

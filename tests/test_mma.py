@@ -75,7 +75,7 @@ def test_four_heads_attend_from_their_own_stops(schedule):  # F2
     attention.register_forward_hook(lambda _, inputs, output: seen.update(states=inputs[0], output=output))
     assert model(**batch, lengths=torch.full_like(batch["labels"], 9)).delays.unique().tolist() == [6]
 
-    encoded, future, heads = model.model.encode(batch["input_ids"])[0], model.model.future(9)[0], []
+    encoded, future, heads = toy.encoded(model, batch["input_ids"]), model.model.future(9)[0], []
     for stop, query, part in zip(stops, attention.query(seen["states"][0, 0]).chunk(4), range(4), strict=True):
         pieces = attention.key_value(torch.cat((encoded[: stop + 1], future[stop + 1 :]))).chunk(8, dim=-1)
         keys, values = pieces[part], pieces[4 + part]

@@ -32,7 +32,7 @@ def test_cross_attention_equals_a_literal_eq_8_and_9():
     seen = {name: packed.view(*delays.shape, -1) for name, packed in seen.items()}
     cases = set()
     for row, source in enumerate(SOURCES):
-        encoded = model.model.encode(toy.batch([source])["input_ids"])[0]
+        encoded = toy.encoded(model, toy.batch([source])["input_ids"])
         for step in range(delays.shape[1]):
             g, length = min(int(delays[row, step]), len(encoded)), int(lengths[row, step])
             cases.add("finished" if g == len(encoded) else "short" if length <= g else "filled")
@@ -52,7 +52,7 @@ def test_losses_equal_a_literal_eq_7_and_11_to_13():
     output = model(**batch, wait_k=2)
     head, length_terms = model.model.length_head, []
     for row, source in enumerate(SOURCES):
-        encoded = model.model.encode(toy.batch([source])["input_ids"])[0]
+        encoded = toy.encoded(model, toy.batch([source])["input_ids"])
         for g in output.delays[row][batch["labels"][row] != -100]:
             p = (head.output.weight @ torch.tanh(head.hidden.weight @ encoded[:g].mean(0))).softmax(0)
             length_terms.append(-p[len(encoded) - 1].log())

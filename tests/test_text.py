@@ -79,11 +79,14 @@ def test_blank_lines_at_one_files_end_change_nothing_and_hide_no_missing_line(tm
     b.write_text("x\ny\n" + ends[1])
     assert list(read_parallel(a, b)) == [("1", "x"), ("2", "y")]
     assert read_test_set(a, [b]) == (["1", "2"], [["x"], ["y"]])
-    assert read_references([b], "a log", 2) == [["x"], ["y"]]
+    assert read_references([b], "a log", [True, True]) == [["x"], ["y"]]
+    assert read_references([b], "a log", [True, True, False]) == [["x"], ["y"], [""]]
     a.write_text("2\n\n")
     b.write_text("x\ny\n\n")
     with pytest.raises(ValueError, match="aligned"):
         read_test_set(a, [b])
+    with pytest.raises(ValueError, match="aligned"):
+        read_references([b], "a log", [True, False])
 
 
 @settings(max_examples=300)

@@ -114,3 +114,8 @@ def python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=200, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def encoded(model, ids):
+    """The states of one unpadded source."""
+    return model.model.encode(ids, ids >= 0)[0]

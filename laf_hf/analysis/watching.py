@@ -62,7 +62,7 @@ class WatchedEngine(Engine):
                 memory.record(stops)
 
             return states, *memory._replace(record=record)
-        keys_values, mask, read_mask, gate, _ = Memory(*fields)
+        keys_values, mask, read_mask, gate = Memory(*fields)
         weights = module.weights(states, keys_values, mask)
         if gate is not None and read_mask is not None:
             weights = module.weights(states, keys_values, read_mask).lerp(weights, gate[:, None, None])

@@ -21,7 +21,7 @@ def inversions(links: Links) -> int:
 def read_links(path: Path, sources: Sequence[str], references: Sequence[str]) -> list[Links]:
     """A line of `source-target` pairs for each sentence, where words are parted by spaces and counted from 0."""
     found = []
-    lines = read_references([str(path)], "the source", len(sources))
+    lines = read_references([str(path)], "the source", [bool(source.strip()) for source in sources])
     for number, ([line], source, reference) in enumerate(zip(lines, sources, references, strict=True), start=1):
         sizes, links = (len(source.split()), len(reference.split())), set()
         for item in line.split():

@@ -48,7 +48,7 @@ def _read(path: Path, reference_files: list[str] | None) -> list[Instance]:
         logger.warning("%s: each prediction ends in </s>, which is scored as text, as OmniSTEval does", path)
     if not reference_files:
         return instances
-    references = read_references(reference_files, path, len(instances))
+    references = read_references(reference_files, path, [instance.source_length > 0 for instance in instances])
     return [instance.with_references(given) for instance, given in zip(instances, references, strict=True)]
 
 

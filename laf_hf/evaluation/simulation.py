@@ -38,7 +38,7 @@ class Simulation:
     def fingerprint(self, policy: Policy) -> str:
         """Changes with anything but the text that could change a line's result."""
         settings: tuple = (self._model_digest, policy, self.num_beams, self.speaking_rate, __version__)
-        settings += ("true length",) * self.true_length + ("int8",) * (self.translator._int8 is not None)
+        settings += ("true length",) * self.true_length + ("int8",) * (self.translator._quantize is not None)
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def instances(self, policy: Policy, start: int) -> Iterator[Instance]:

@@ -20,14 +20,12 @@ class Memory(NamedTuple):
         mask: The pseudo full-sentence, in a form that `Attention` takes.
         read_mask: Its part that was read. Needed only with a gate.
         gate: [H], from 0 (ignore the future positions) to 1 (eq. 9).
-        packing: That of the states which attend, if they are [N, D].
     """
 
     keys_values: Tensor
     mask: Tensor
     read_mask: Tensor | None = None
     gate: Tensor | None = None
-    packing: Packing | None = None
 
 
 class Attention(nn.Module):
@@ -57,7 +55,8 @@ class Attention(nn.Module):
 
         Args:
             mask: True where a key is seen, [B or 1, I, J], or a bias, [B or 1, H or 1, I, J]. I may be 1.
-            read_mask, gate, packing: As in `Memory`.
+            read_mask, gate: As in `Memory`.
+            packing: That of the states, if they are [N, D].
         """
         queries = self.query(states)
         queries, keys, values = self._heads(queries if packing is None else packing.pad(queries), keys_values)

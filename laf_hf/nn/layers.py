@@ -68,7 +68,7 @@ class Layer(nn.Module):
             inputs = self._enter(self.cross_norm, states)
             if observe is not None and isinstance(memory, Memory):
                 observe(self.cross_attention.weights(inputs, memory.keys_values, memory.mask).mean(1))
-            states = self._leave(self.cross_norm, states, self.cross_attention(inputs, *memory))
+            states = self._leave(self.cross_norm, states, self.cross_attention(inputs, *memory, packing=packing))
         inputs = self._enter(self.ffn_norm, states)
         hidden = self.activation(self.ffn_in(inputs))
         if self.ffn_linear is not None:

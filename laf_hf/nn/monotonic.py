@@ -93,7 +93,7 @@ class MonotonicAttention(Attention):
         keys_values = self.key_value(source)
         return torch.cat((keys_values, self.stop_key(source)), dim=-1) if self.looks_back else keys_values
 
-    def forward(self, states: Tensor, *arguments: object) -> Tensor:  # type: ignore[override]
+    def forward(self, states: Tensor, *arguments: object, packing: None = None) -> Tensor:  # type: ignore[override]
         """States [B, I, D] attend to the fields of a `MonotonicMemory`."""
         memory = MonotonicMemory._make(arguments)
         [queries], (keys, values, *more) = self._split(self.query(states)), self._split(memory.keys_values)

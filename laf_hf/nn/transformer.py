@@ -84,10 +84,10 @@ class Transformer(nn.Module):
             return None
         return self.length_head(means.detach() if self.config.detach_length_head else means)
 
-    def encode(self, ids: Tensor, real: Tensor | None = None, visible: Tensor | None = None) -> Tensor:
+    def encode(self, ids: Tensor, real: Tensor, visible: Tensor | None = None) -> Tensor:
         """Right-padded ids [B, J] to states [B, J, D], which count where real [B, J]. The default mask is causal."""
         states, mask = self.encoder_inputs(ids, torch.arange(ids.shape[1], device=ids.device)[None], visible)
-        packing = Packing.of(ids >= 0 if real is None else real)
+        packing = Packing.of(real)
         states = packing.pack(states)
         for layer in self.encoder:
             states = self._run(layer, states, mask, packing=packing)
@@ -102,7 +102,8 @@ class Transformer(nn.Module):
         """Encode each source prefix by itself, in both directions. Returns states [N, K, D] and their mask [N, K]."""
         framed = [torch.tensor(self.framed(ids)) for ids in sources]
         ids = pad_sequence(framed, batch_first=True, padding_value=-1).to(self.embed_tokens.weight.device)
-        return self.encode(ids.clamp(min=0), ids >= 0, ids[:, None] >= 0), ids >= 0
+        real = ids >= 0
+        return self.encode(ids.clamp(min=0), real, real[:, None]), real
 
     def decode(self, ids: Tensor, source: Tensor, delays: Tensor, lengths: Tensor, needed: Tensor) -> Tensor:
         """Decoder inputs [B, I] to states [B, I, D], each over its own pseudo full-sentence (eq. 8-9).
@@ -121,7 +122,7 @@ class Transformer(nn.Module):
         for layer, gate in zip(self.decoder, gates, strict=True):
             project = layer.cross_attention.key_value
             keys_values = torch.cat((project(source), project(future).expand(len(source), -1, -1)), dim=1)
-            memory = Memory(keys_values, memory_mask, read_mask, gate, packing)
+            memory = Memory(keys_values, memory_mask, read_mask, gate)
             states = self._run(layer, states, mask, memory, packing=packing)
         return packing.pad(self.decoder_norm(states))
 

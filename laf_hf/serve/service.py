@@ -91,7 +91,7 @@ class Service:
 
 def _float_graph(translator: Translator) -> Passes | None:
     """A small model's step goes into calling kernels. A graph calls them at once, and frees Python for the sockets."""
-    if translator._int8 is None and translator.model.num_parameters() <= _SMALL_MODEL:
+    if translator._quantize is None and translator.model.num_parameters() <= _SMALL_MODEL:
         with suppress(ImportError, ValueError):  # torch runs whatever a graph cannot
             from laf_hf.graphs.passes import GraphPasses
 

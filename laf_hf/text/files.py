@@ -1,6 +1,6 @@
 """Reading text: UTF-8, with lines that end at LF and nowhere else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -32,9 +32,11 @@ def read_parallel(first: str | Path, second: str | Path) -> Iterator[tuple[str, 
     extents[0].check(extents[1])
 
 
-def read_references(paths: list[str], aligned_with: str | Path, count: int) -> list[list[str]]:
-    """For each of the `count` sentences of `aligned_with`, its line in each of the files."""
-    return _rows(paths, _Extent(aligned_with, count, count))
+def read_references(paths: list[str], aligned_with: str | Path, has_text: Sequence[bool]) -> list[list[str]]:
+    """For each sentence of `aligned_with`, its line in each of the files. `has_text` tells which are not blank."""
+    filled = max((number for number, full in enumerate(has_text, start=1) if full), default=0)
+    rows = _rows(paths, _Extent(aligned_with, len(has_text), filled))
+    return rows + [[""] * len(paths) for _ in has_text[len(rows) :]]
 
 
 def read_test_set(source: str, reference_files: list[str]) -> tuple[list[str], list[list[str]]]:

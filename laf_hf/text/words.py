@@ -76,7 +76,7 @@ class WordCodec:
         split, limit = self.split(text, previous), self.config.max_source_length
         too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
         if not too_long:
-            encoded = [self._ids_of(split[0][0])] if len(split) == 1 else self._encode([word for word, _ in split])
+            encoded = self._ids_of([word for word, _ in split])
             words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
             too_long = [word.text for word in words if len(word.ids) >= limit]
         if too_long:
@@ -112,13 +112,14 @@ class WordCodec:
             for index, word in enumerate(split_run(run) if by_character else [run]):
                 yield word, index > 0 or (number == 0 and self._is_joined(before, ids, word))
 
-    def _ids_of(self, word: str) -> list[int]:
-        """A stream calls the tokenizer for one word at a time, which is slow, and most words come again."""
-        if (ids := self._known.get(word)) is None:
-            if len(self._known) >= _WORDS_KEPT:
-                self._known.clear()
-            ids = self._known[word] = self._encode([word])[0]
-        return ids
+    def _ids_of(self, words: list[str]) -> list[list[int]]:
+        """A call of the tokenizer is slow, and most words come again."""
+        if len(self._known) >= _WORDS_KEPT:
+            self._known = {}
+        known = self._known  # another thread may replace it
+        if new := [word for word in words if word not in known]:
+            known.update(zip(new, self._encode(new), strict=True))
+        return [known[word] for word in words]
 
     def _is_joined(self, before: Sequence[int], ids: Sequence[int], word: str) -> bool:
         last = self._decode(before).strip()
