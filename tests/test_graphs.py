@@ -12,6 +12,7 @@ import torch
 import toy
 
 from laf_hf import Translator
+from laf_hf.graphs.graph import Graph
 from laf_hf.graphs.int8 import Int8Graph
 from laf_hf.graphs.passes import GraphPasses
 from laf_hf.nn.incremental import IncrementalTransformer
@@ -47,7 +48,7 @@ def agree(monkeypatch):
 def multiplied(inputs, weight, signed=True):
     graph = Int8Graph()
     result = graph.product(graph.factor(graph.input("x"), signed), weight)
-    return torch.from_numpy(graph.session([result]).run(None, {"x": inputs.numpy()})[0])
+    return graph.program([result])({"x": inputs.numpy()})[0]
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,25 @@ def test_a_product_is_close_and_each_row_has_its_own_scale(signed):
 def test_the_largest_bytes_do_not_overflow(signed):
     found = multiplied(torch.ones(2, 64), torch.tensor([[1.0], [-1.0]]).repeat(1, 64), signed)
     np.testing.assert_allclose(found, [[64, -64]] * 2, rtol=1e-5)
+
+
+def test_logits_keep_their_differences_beside_a_huge_channel():
+    torch.manual_seed(0)
+    sizes = torch.tensor([300.0, *[1] * 63])
+    states, weight = torch.randn(8, 64) * sizes, torch.randn(200, 64) / sizes + 5
+    graph = Int8Graph()
+    [found] = graph.program([graph.logits(graph.input("x"), sizes, weight, None)])({"x": states.numpy()})
+    exact = states @ weight.T
+    assert (found - exact).std(1).max() < 0.03 * exact.std(1).min() < (multiplied(states, weight) - exact).std(1).min()
+
+
+def test_a_program_updates_in_place_and_its_results_outlive_later_runs():
+    graph = Graph()
+    table = graph.node("ScatterND", graph.input("table"), [[1]], graph.input("new"))
+    program, memory = graph.program([graph.node("Neg", table)], {"table": table}), np.zeros(2, dtype=np.float32)
+    results = [program({"table": memory, "new": np.float32([value])})[0] for value in (1, 2, 3)]
+    assert [result.tolist() for result in results] == [[0, -1], [0, -2], [0, -3]]
+    assert memory.tolist() == [0, 3]
 
 
 def test_a_trained_model_keeps_its_words_and_saves_its_exact_weights(learned, tmp_path):

@@ -36,6 +36,8 @@ def run(argv: list[str]) -> None:
     limits = Limits(**{name: getattr(args, name) for name in _LIMIT_HELP})
     origins = [origin.lower().removesuffix("/") for origin in args.allow_origin]
     access = Access(args.host, os.environ.get("LAF_API_KEY") if args.api_key is None else args.api_key, origins)
+    if "OMP_NUM_THREADS" not in os.environ:  # before loading, since a graph keeps the threads that it is made with
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
     translator = load_translator(args.model, args)
     service = Service(translator, select_policy(translator.config, args.policy, args.wait_k, args.threshold), limits)
     _prevent_stalls(translator)
@@ -47,8 +49,6 @@ def run(argv: list[str]) -> None:
 
 def _prevent_stalls(translator: Translator) -> None:
     """Each of these would otherwise hold up all streams at once."""
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
     translator.stream().push("A b. C", final=True)  # loads what is loaded on first use
     gc.freeze()  # keeps full collections from walking through torch's and Transformers' objects
 

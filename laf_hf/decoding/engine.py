@@ -64,6 +64,11 @@ class Engine:
     def rows_in_flight(self) -> int:
         return len(self._rows) + len(self._waiting)
 
+    @torch.inference_mode()
+    def prepare(self, slots: int) -> None:
+        """Add slots ahead of need if the model is small, since growing holds up every row in flight."""
+        self._free += self._network.prepare(slots)
+
     def join(self, rows: Iterable[Row]) -> None:
         self._waiting.extend(rows)
 
@@ -87,7 +92,7 @@ class Engine:
             slot = heappop(self._free)  # the lowest, since the caches of adjacent slots are read without a copy
             self._network.clear(slot)
             self._rows[slot], self._encoded[slot], self._proposed[slot] = self._waiting.popleft(), 0, []
-        ready = {slot: row for slot, row in sorted(self._rows.items()) if row.read()}
+        ready = {slot: row for slot, row in sorted(self._rows.items()) if not row.source.starved and row.read()}
         if not ready:
             return False
         self._encode(ready)

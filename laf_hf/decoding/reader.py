@@ -16,6 +16,7 @@ class Reader:
         self.unit_ends: list[int] = []  # the tokens read after each unit
         self.chunks = 0
         self.finished = False
+        self.starved = False  # `pull` gave None. Whoever then has a chunk resets this, which spares polling idle rows
         self._rules, self._pull, self._eos = rules, pull, rules.eos
         self._unread: deque[int] = deque()
 
@@ -33,6 +34,7 @@ class Reader:
             while not self._unread:
                 chunk = self._pull()
                 if chunk is None:
+                    self.starved = True
                     return False
                 self.chunks += 1
                 self._unread.extend(chunk)

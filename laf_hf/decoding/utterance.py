@@ -79,6 +79,8 @@ class Utterance:
             self.segments[-1].chunks[-1].append(eos)
         elif final and self.segments:
             self.segments[-1].chunks.append([eos])
+        for segment in self.segments:
+            segment.row.source.starved = False
 
     def collect(self) -> Iterator[TargetWord]:
         """The words committed since the last call."""

@@ -1,6 +1,6 @@
 """Writing an ONNX graph."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -8,8 +8,28 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
+Feed = dict[str, np.ndarray]
+
 _OPSET, _IR_VERSION = 23, 11
 _RUNTIME_OPS = {"MatMulIntegerToFloat", "FusedMatMul"}
+
+
+class Program(NamedTuple):
+    session: onnxruntime.InferenceSession
+    outputs: list[str]
+    updates: dict[str, str]
+
+    def __call__(self, feed: Feed) -> list[Tensor]:
+        binding = self.session.io_binding()
+        feed = {name: np.ascontiguousarray(array) for name, array in feed.items()}
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        for name in self.outputs:
+            binding.bind_output(name)
+        for name, result in self.updates.items():
+            binding.bind_output(result, "cpu", 0, np.float32, feed[name].shape, feed[name].ctypes.data)
+        self.session.run_with_iobinding(binding)
+        return [torch.from_numpy(value.numpy()) for value in binding.get_outputs()[: len(self.outputs)]]
 
 
 class Graph:
@@ -48,9 +68,15 @@ class Graph:
         result = self.product(inputs, weight)
         return result if bias is None else self.node("Add", result, bias)
 
-    def session(self, outputs: list[str]) -> onnxruntime.InferenceSession:
-        """It runs on as many threads as torch does."""
-        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+    def logits(self, states: str, sizes: Tensor, weight: Tensor, bias: Tensor | None) -> str:
+        """States [N, D], whose channels are about as large as sizes [D], to logits [N, V] up to a shift of each row."""
+        return self.affine(self.factor(states), weight, bias)
+
+    def program(self, outputs: list[str], updates: dict[str, str] | None = None) -> Program:
+        """It runs on as many threads as torch does. Each input in `updates` is overwritten by the value named there."""
+        updates = updates or {}
+        names = [*outputs, *updates.values()]
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
         graph = helper.make_graph(self._nodes, "pass", self._inputs, results, self._constants)
         operators = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators)
@@ -59,7 +85,9 @@ class Graph:
         # Each session has threads of its own, and idle ones would spin while another needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 3
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        options.enable_mem_pattern = False  # it plans memory anew for each shape, and shapes seldom come twice
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        return Program(session, outputs, updates)
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, Tensor):

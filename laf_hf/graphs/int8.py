@@ -10,6 +10,7 @@ from laf_hf.graphs.graph import Graph
 
 # AVX2 adds two products of bytes in 16 bits. Weights up to this size cannot overflow them.
 _LARGEST_WEIGHT = 64
+_SMALLEST_SIZE = 1e-3
 
 
 class Bytes(NamedTuple):
@@ -35,3 +36,10 @@ class Int8Graph(Graph):
         integers = (weight / steps[:, None]).round_().to(torch.int8).T
         result = self.node("MatMulIntegerToFloat", inputs.values, integers, inputs.step, steps, inputs.zero)
         return self.node("Mul", result, inputs.scales)
+
+    def logits(self, states: str, sizes: Tensor, weight: Tensor, bias: Tensor | None) -> str:
+        """A few large channels would use up the bytes' range, and cause most of a model's rounding error."""
+        weight = weight - weight.mean(0)  # what all tokens share decides nothing
+        # Each channel's size is split evenly between states and weights, as in SmoothQuant (Xiao et al., 2023).
+        shares = (sizes.clamp(min=_SMALLEST_SIZE) / weight.std(0).clamp(min=_SMALLEST_SIZE)).sqrt()
+        return super().logits(self.node("Div", states, shares), sizes, weight * shares, bias)

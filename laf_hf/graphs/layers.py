@@ -16,7 +16,7 @@ class Cached(NamedTuple):
 
     Args:
         keys, values: [B, H, K], the entries that each head sees.
-        places: For self-attention, [B, T, H, 3], where in [B, H, K] the new ones go.
+        places: For self-attention, [B, T, 2H, 1], the entries that the new keys and values go to.
     """
 
     table: str
@@ -32,19 +32,20 @@ class LayerWriter:
         self.graph, self._backbone = graph, backbone
 
     def self_attention(self, layer: Layer, states: str, bias: str, past: Cached | None) -> tuple[str, str]:
-        """Returns the new states, and their queries, keys and values [B, T, 3D]."""
+        """Returns the new states, and the table of `past` with their keys and values in it."""
         node, attention = self.graph.node, layer.self_attention
         inputs = self.graph.factor(self._enter(layer.self_norm, states))
         projected = self.linear(inputs, attention.query, attention.key_value)
         heads = node("Reshape", projected, [0, 0, 3 * attention.heads, -1])
-        queries, *new = self.graph.nodes("Split", 3, heads, axis=2, num_outputs=3)
         if past is None:
+            table, (queries, *new) = "", self.graph.nodes("Split", 3, heads, axis=2, num_outputs=3)
             keys, values = (node("Transpose", part, perm=[0, 2, 1, 3]) for part in new)
         else:
-            keys = node("ScatterND", node("Gather", past.table, past.keys), past.places, new[0])
-            values = node("ScatterND", node("Gather", past.table, past.values), past.places, new[1])
+            queries, pairs = self.graph.nodes("Split", 2, heads, [attention.heads, 2 * attention.heads], axis=2)
+            table = node("ScatterND", past.table, past.places, pairs)
+            keys, values = node("Gather", table, past.keys), node("Gather", table, past.values)
         weights = node("Softmax", node("Add", self._scores(attention, queries, keys), bias))
-        return self._leave(layer.self_norm, states, self._context(attention, weights, values)), projected
+        return self._leave(layer.self_norm, states, self._context(attention, weights, values)), table
 
     def cross_attention(
         self, layer: Layer, states: str, source: Cached, biases: list[str], gate: Tensor | None

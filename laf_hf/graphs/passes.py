@@ -1,26 +1,21 @@
-"""`Passes` with each stack as one call to ONNX Runtime. The caches stay ours, and it reads them in place."""
+"""`Passes` with each stack as one call to ONNX Runtime. The caches stay ours, and it uses them in place."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from laf_hf.graphs.graph import Graph
+from laf_hf.graphs.graph import Feed, Graph, Program
 from laf_hf.graphs.int8 import Int8Graph
 from laf_hf.graphs.layers import Cached, LayerWriter
 from laf_hf.nn.cache import KeyValueCache
 from laf_hf.nn.passes import Passes, Past, Source
 from laf_hf.nn.transformer import Transformer
 
-Feed = dict[str, np.ndarray]
-
 
 class GraphPasses(Passes):
     """Holds the weights as they were when it was made."""
-
-    writes_as_it_goes = False
 
     def __init__(self, network: Transformer, int8: bool) -> None:
         super().__init__(network)
@@ -35,62 +30,60 @@ class GraphPasses(Passes):
         self._encoder, self._decoder, self._output = (write(kind(), network) for write in (_encoder, _decoder, _output))
 
     def encode(self, states: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, list[Tensor]]:
-        feed = _stack_feed(states, mask, past, self._encoder_heads)
-        states, *results = map(torch.from_numpy, self._encoder.run(None, feed))
-        if past is not None:
-            results = _keep(past, results)
-        return states, results
+        states, *projections = self._encoder(_stack_feed(states, mask, past, self._encoder_heads))
+        return states, projections
 
     def decode(
         self, states: Tensor, mask: Tensor, past: Past, source: Source, align: bool
     ) -> tuple[Tensor, Tensor | None]:
         feed = _stack_feed(states, mask, past, self._decoder_heads)
-        feed |= _cache_feed("source", source.caches, past, self._decoder_heads, source.bias.shape[-1])
         feed["source_bias"] = source.bias.numpy()
+        feed |= _cache_feed("source", source.caches, past, self._decoder_heads, feed["source_bias"])
         feed["read_bias"] = (source.bias if source.read_bias is None else source.read_bias).numpy()
-        states, *results = map(torch.from_numpy, self._decoder.run(None, feed))
-        [weights] = _keep(past, results)
+        states, weights = self._decoder(feed)
         return states, weights.mean(1) if align else None
 
     def logits(self, states: Tensor) -> Tensor:
-        return torch.from_numpy(self._output.run(None, {"states": states.numpy()})[0])
+        return self._output({"states": states.numpy()})[0]
 
 
-def _encoder(graph: Graph, network: Transformer) -> Any:
-    """Gives the states, then if causal each layer's self-attention inputs, then each decoder layer's projection."""
+def _encoder(graph: Graph, network: Transformer) -> Program:
+    """Gives the states, and each decoder layer's projection."""
     causal = network.config.encoder == "causal"
     writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
-    new = []
+    updates = {}
     pasts = _cache_inputs(graph, "past", len(network.encoder)) if causal else [None] * len(network.encoder)
     for layer, past in zip(network.encoder, pasts, strict=True):
-        states, projected = writer.self_attention(layer, states, bias, past)
+        states, table = writer.self_attention(layer, states, bias, past)
         states = writer.feed_forward(layer, states)
-        new += [projected] * causal
+        if past is not None:
+            updates[past.table] = table
     states = writer.norm(network.encoder_norm, states)
     inputs = graph.factor(states)
     projections = [writer.linear(inputs, layer.cross_attention.key_value) for layer in network.decoder]
-    return graph.session([states, *new, *projections])
+    return graph.program([states, *projections], updates)
 
 
-def _decoder(graph: Graph, network: Transformer) -> Any:
-    """Gives the states, each layer's self-attention inputs, and the aligning layer's cross-attention."""
+def _decoder(graph: Graph, network: Transformer) -> Program:
+    """Gives the states, and the aligning layer's cross-attention."""
     layers = network.decoder
     writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
-    biases, new, weights = [graph.input("source_bias"), graph.input("read_bias")], [], []
+    biases, updates, weights = [graph.input("source_bias"), graph.input("read_bias")], {}, []
     caches = _cache_inputs(graph, "past", len(layers)), _cache_inputs(graph, "source", len(layers))
     for layer, past, source, gate in zip(layers, *caches, network.future(0)[1], strict=True):
-        states, projected = writer.self_attention(layer, states, bias, past)
+        states, updates[past.table] = writer.self_attention(layer, states, bias, past)
         states, attention = writer.cross_attention(layer, states, source, biases, gate)
         states = writer.feed_forward(layer, states)
-        new.append(projected)
         weights.append(attention)
-    return graph.session([states, *new, weights[network.aligning_layer]])
+    return graph.program([states, weights[network.aligning_layer]], updates)
 
 
-def _output(graph: Graph, network: Transformer) -> Any:
+def _output(graph: Graph, network: Transformer) -> Program:
     states = LayerWriter(graph, network.config.architecture).norm(network.decoder_norm, graph.input("states"))
-    inputs = graph.factor(graph.node("Mul", states, float(network.output_scale)))
-    return graph.session([graph.affine(inputs, network.output_weight, network.output_bias)])
+    states = graph.node("Mul", states, float(network.output_scale))
+    last_norm = network.decoder[-1].ffn_norm if network.config.architecture.post_norm else network.decoder_norm
+    sizes = torch.stack(list(last_norm.parameters())).norm(dim=0)  # of its gain and any bias
+    return graph.program([graph.logits(states, sizes, network.output_weight, network.output_bias)])
 
 
 def _cache_inputs(graph: Graph, kind: str, layers: int) -> list[Cached]:
@@ -99,14 +92,20 @@ def _cache_inputs(graph: Graph, kind: str, layers: int) -> list[Cached]:
     return [Cached(graph.input(f"{kind}_{layer}"), *indices) for layer in range(layers)]
 
 
-def _cache_feed(kind: str, caches: Sequence[KeyValueCache], past: Past, heads: int, length: int) -> Feed:
+def _cache_feed(kind: str, caches: Sequence[KeyValueCache], past: Past, heads: int, bias: np.ndarray) -> Feed:
+    """The tables, and the entries that the rows of `past` see under bias [B or 1, H or 1, T or 1, K]."""
     for cache in caches:
-        cache.reserve(length)
+        cache.reserve(bias.shape[-1], fill=kind == "source")
     _, capacity, width = caches[0].data.shape
-    starts = np.add.outer(past.rows.numbers.numpy() * capacity, np.arange(length)) * 2 * heads
-    keys = starts[:, None] + np.arange(heads)[:, None]
-    tables = {f"{kind}_{at}": cache.data.numpy().reshape(-1, width // (2 * heads)) for at, cache in enumerate(caches)}
-    return tables | {f"{kind}_keys": keys, f"{kind}_values": keys + heads}
+    firsts = past.rows.numbers.numpy()[:, None] * capacity
+    # A hidden position reads the row's first, which is in the CPU's cache, and not memory that nobody needs.
+    seen = np.arange(bias.shape[-1]) * (bias[:, 0, -1] > -np.inf)
+    keys = (firsts + seen)[:, None] * (2 * heads) + np.arange(heads)[:, None]
+    feed = {f"{kind}_{at}": cache.data.numpy().reshape(-1, width // (2 * heads)) for at, cache in enumerate(caches)}
+    if kind == "past":
+        places = (firsts + past.positions.numpy()) * (2 * heads)
+        feed["past_places"] = np.add.outer(places, np.arange(2 * heads))[..., None]
+    return feed | {f"{kind}_keys": keys, f"{kind}_values": keys + heads}
 
 
 def _stack_feed(states: Tensor, mask: Tensor, past: Past | None, heads: int) -> Feed:
@@ -114,17 +113,4 @@ def _stack_feed(states: Tensor, mask: Tensor, past: Past | None, heads: int) -> 
     if mask.dtype == torch.bool:
         bias = np.where(bias[:, None], np.float32(0), np.float32(-np.inf))
     feed = {"states": states.numpy(), "bias": bias}
-    if past is not None:
-        places = np.empty((*states.shape[:2], heads, 3), dtype=np.int64)
-        places[..., 0], places[..., 1] = np.arange(len(states))[:, None, None], np.arange(heads)
-        places[..., 2] = past.positions.numpy()[..., None]
-        feed |= _cache_feed("past", past.caches, past, heads, mask.shape[-1]) | {"past_places": places}
-    return feed
-
-
-def _keep(past: Past, results: list[Tensor]) -> list[Tensor]:
-    """Cache the keys and values of the first results, which hold each layer's queries too. Returns the others."""
-    rows = past.rows.numbers[:, None]
-    for cache, new in zip(past.caches, results, strict=False):
-        cache.write(rows, past.positions, new[..., new.shape[-1] // 3 :])
-    return results[len(past.caches) :]
+    return feed if past is None else feed | _cache_feed("past", past.caches, past, heads, bias)

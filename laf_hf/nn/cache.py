@@ -49,15 +49,20 @@ class KeyValueCache:
     def clear(self, row: int) -> None:
         self.data[row, : self._reserved] = self._filler[: self._reserved]
 
-    def reserve(self, length: int) -> None:
+    def widen(self, capacity: int) -> None:
+        if capacity > self.data.shape[1]:
+            self._move(len(self.data), 2 * capacity)
+
+    def reserve(self, length: int, fill: bool = True) -> None:
+        """A caller that reads only what it wrote needs no `fill`, so one long row touches no other's memory."""
         if length <= self._reserved:
             return
         length += -length % _RESERVED_AT_ONCE
-        if length > self.data.shape[1]:
-            self._move(len(self.data), 2 * length)
+        self.widen(length)
         if length > len(self._filler):
             self._filler = self._fill(2 * length)
-        self.data[:, self._reserved : length] = self._filler[self._reserved : length]
+        if fill:
+            self.data[:, self._reserved : length] = self._filler[self._reserved : length]
         self._reserved = length
 
     def blank(self, length: int) -> Tensor:

@@ -12,6 +12,9 @@ from laf_hf.nn.incremental_source import IncrementalSource
 from laf_hf.nn.passes import Passes, Past, Source, self_attention_caches
 from laf_hf.nn.ragged import integers, padded_groups
 
+_USUAL_TOKENS, _LONG_TOKENS = 64, 192
+_PREPARED_BYTES = 256 * 2**20
+
 
 class _Ahead(NamedTuple):
     """What `next_logits` would return for a token at a position."""
@@ -40,6 +43,16 @@ class IncrementalTransformer:
         for cache in self.caches:
             cache.add_rows(count)
         return range(len(self.source.delays) - count, len(self.source.delays))
+
+    def prepare(self, rows: int) -> range:
+        """`add_rows`, with memory for sentences of the usual length. It adds none if they would take too much."""
+        caches = [*self.caches, *self.source.caches, *self.source.encoder_caches]
+        if not 0 < rows * _USUAL_TOKENS * sum(cache.data[0, 0].nbytes for cache in caches) <= _PREPARED_BYTES:
+            return range(0)
+        for cache in caches:
+            cache.widen(_LONG_TOKENS)
+            cache.reserve(_USUAL_TOKENS)
+        return self.add_rows(rows)
 
     def clear(self, row: int) -> None:
         """Make a row ready for a new sentence."""

@@ -39,13 +39,13 @@ class IncrementalSource:
         self._passes, self._network, self._length_head = passes, network, network.length_head
         self._device, self._dtype = weight.device, weight.dtype
         self._causal, self._task, self._eos = config.encoder == "causal", config.source_prefix_ids, config.eos_token_id
-        self._encoder_caches = self_attention_caches(network.encoder if self._causal else [], rows, weight)
+        self.encoder_caches = self_attention_caches(network.encoder if self._causal else [], rows, weight)
         self._state_sums = weight.new_zeros(rows, network.width, dtype=torch.float32)
         self.caches = [KeyValueCache(rows, partial(future, layer)) for layer in network.decoder]
         self.delays, self.read_keys, self.all_keys = (np.zeros(rows, dtype=np.int64) for _ in range(3))
 
     def add_rows(self, count: int) -> None:
-        for cache in (*self._encoder_caches, *self.caches):
+        for cache in (*self.encoder_caches, *self.caches):
             cache.add_rows(count)
         self._state_sums = functional.pad(self._state_sums, (0, 0, 0, count))
         counts = self.delays, self.read_keys, self.all_keys
@@ -85,7 +85,7 @@ class IncrementalSource:
         starts = self.read_keys[rows].tolist()
         chunks = [(self._task + source)[start:] for source, start in zip(sources, starts, strict=True)]
         self.read_keys[rows] += [len(chunk) for chunk in chunks]
-        if self._passes.writes_as_it_goes and len(rows) > 1 and max(map(len, chunks)) <= _LONGEST_UNPADDED:
+        if len(rows) > 1 and max(map(len, chunks)) <= _LONGEST_UNPADDED:
             # Words differ too much in length to pad. Each token goes alone, and finds the others in the cache.
             items = zip(rows, starts, chunks, strict=True)
             tokens = [(row, start + at, [token]) for row, start, chunk in items for at, token in enumerate(chunk)]
@@ -95,7 +95,7 @@ class IncrementalSource:
             groups = padded_groups(chunks, self._device)
         for group, ids in groups:
             positions = integers(np.add.outer([starts[at] for at in group], np.arange(ids.shape[1])), self._device)
-            past = Past(self._encoder_caches, Rows.of([rows[at] for at in group], self._device), positions)
+            past = Past(self.encoder_caches, Rows.of([rows[at] for at in group], self._device), positions)
             encoded = self._passes.encode(*self._network.encoder_inputs(ids, positions), past)
             self._store(past, [len(chunks[at]) for at in group], *encoded)
 

@@ -42,9 +42,10 @@ def self_attention_caches(layers: Iterable[Layer], rows: int, like: Tensor) -> l
 
 
 class Passes:
-    """Each takes the states [B, T, D] and the mask that `Transformer` gives as a stack's inputs."""
+    """Each takes the states [B, T, D] and the mask that `Transformer` gives as a stack's inputs.
 
-    writes_as_it_goes = True  # each layer stores its keys and values before it attends, so a row may stand twice
+    Each layer stores its keys and values before it attends, so a row may stand twice.
+    """
 
     def __init__(self, network: Transformer) -> None:
         self.network = network

@@ -11,7 +11,7 @@ from laf_hf.talk import Result, Work
 
 _Job = tuple[Work[Any], Future]
 # A step that takes in new words runs the encoder too. Sparing most steps that lets a sentence's long end out sooner.
-_STEPS_IN_A_ROW = 5
+_STEPS_IN_A_ROW = 6
 
 
 class Batcher:

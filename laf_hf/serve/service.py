@@ -28,6 +28,7 @@ class Service:
     def __init__(self, translator: Translator, default: Policy, limits: Limits) -> None:
         self.translator, self.limits, self._default = translator, limits, default
         self.batcher = Batcher(translator._engine(None, passes=_float_graph(translator)))
+        self.batcher.engine.prepare(limits.max_streams)
         self.stopping = asyncio.Event()
         self.streams = 0
         self.registry = registry = CollectorRegistry()
