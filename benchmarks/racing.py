@@ -1,5 +1,6 @@
 """Two ways to do one piece of work, timed in turns."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -40,6 +41,7 @@ class Race:
         sides = self.ours, self.theirs
         for run in sides:
             run(self.parts[0])  # warms up
+        gc.freeze()  # or a walk through all of torch's objects, longer than some parts, would hit one side at random
         speeds: list[list[float]] = [[], []]
         for round_number in trange(repeats, desc=self.work, leave=False, disable=None):
             seconds, outputs = [0.0, 0.0], [[], []]
