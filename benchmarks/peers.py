@@ -103,5 +103,7 @@ class CTranslate2(Peer):
             return step.step > len(committed) and step.token_id in self.word_starts
 
         prefix = [self.pieces[token] for token in committed]
-        output = self._complete([source], target_prefix=[prefix], return_end_token=True, callback=has_word if one_word else None)
+        output = self._complete(
+            [source], target_prefix=[prefix], return_end_token=True, callback=has_word if one_word else None
+        )
         return output[0][len(committed) :]
