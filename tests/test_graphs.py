@@ -12,6 +12,7 @@ import torch
 import toy
 
 from laf_hf import Translator
+from laf_hf.decoding.engine import Engine
 from laf_hf.graphs.graph import Graph
 from laf_hf.graphs.int8 import Int8Graph
 from laf_hf.graphs.passes import GraphPasses
@@ -145,3 +146,18 @@ def test_the_runtime_stores_no_device_id(tmp_path):
     command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "graphs" / "__init__.py"]
     subprocess.run(command, env=environment | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("slots", "added"), [(8, 8), (10**6, 0)])
+def test_slots_are_prepared_only_if_they_fit_and_change_no_word(learned, monkeypatch, slots, added):
+    expected, original, engines = learned.translate(GERMAN, wait_k=2), Engine.__init__, []
+
+    def prepared(engine, *arguments, **options):
+        original(engine, *arguments, **options)
+        before = len(engine._free)
+        engine.prepare(slots)
+        engines.append(len(engine._free) - before)
+
+    monkeypatch.setattr(Engine, "__init__", prepared)
+    assert learned.translate(GERMAN, wait_k=2) == expected
+    assert engines == [added]
