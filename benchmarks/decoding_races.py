@@ -112,7 +112,7 @@ def t5_races(news: Callable[[int], Pairs], sentences: int) -> Races:
 
 
 def bundled_races(captions: Callable[[int], Pairs], sentences: int) -> Races:
-    ours, pairs = Translator.from_pretrained(), captions(16 * sentences)
+    ours, pairs = Translator.from_pretrained(), captions(64 * sentences)
     config = deepcopy(ours.config)
     config.length_aware = False
     plain = Translator(LafForSimultaneousTranslation(config), ours.tokenizer)
@@ -123,7 +123,7 @@ def bundled_races(captions: Callable[[int], Pairs], sentences: int) -> Races:
     def race(work: str, against: str, pairs: Pairs, run: Callable, theirs: Callable) -> Race:
         return Race(work, against, "tokens", _parts(pairs, BATCH), partial(run, ours), theirs, _judge(ours, pairs))
 
-    many, few = f"Bundled, {BATCH} streams", mixed[: 4 * sentences]
+    many, few = f"Bundled, {BATCH} streams", mixed[: 8 * sentences]
     return {
         "bundled streams": partial(race, many, "Whole, in one batch", mixed, live_together, partial(whole, ours)),
         "bundled LAF many": partial(race, many, "Without LAF", mixed, live_together, partial(live_together, plain)),
