@@ -21,6 +21,8 @@ SEMICOLONS = 'null;NA\n"""Ja, gut";"Yes; ""fine"""\nfünf;five\n'
 TRANSLATION_ROWS = [{"id": 1, "translation": {"en": target, "de": source}} for source, target in PAIRS]
 TABLES = {
     "bare.tsv": TSV,
+    "bare-trailing-tabs.tsv": TSV.replace("\n", "\t\n"),
+    "bare-quoted.tsv": '"null"\t"NA"\n"""Ja, gut"\t"Yes; ""fine"""\n"fünf"\t"five"\n',
     "header.tsv": "de\ten\n" + TSV,
     "WINDOWS.TSV": "\ufeffMy corpus\r\n\r\n DE \tEn\r\n" + TSV.replace("\n", "\r\n\t\r\n"),
     "swapped.tsv": "id\ttarget\tsource\n" + "".join(f"1\t{target}\t{source}\n" for source, target in PAIRS),
@@ -70,6 +72,8 @@ def test_parquet_and_data_sets_with_translation_rows(tmp_path):
         ("a.jsonl", b'{"fr": "a", "en": "b"}\n', "found the columns fr, en"),
         ("a.parquet", b"eins", "Parquet"),
         ("a.csv", b"de,en\rja,yes\r", "lone CR"),
+        ("a.jsonl", b'{"de": "a", "en": "b"}\r{"de": "c", "en": "d"}', "lone CR"),
+        ("a.tsv", b"fr\tes\t\nun\tuno\t\n", "--source-lang"),
         ("a.xlsx", b"", ".tsv"),
     ],
 )

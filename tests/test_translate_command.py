@@ -37,6 +37,12 @@ def test_blank_lines_keep_their_place_however_the_text_is_saved(laf, given_as, t
     assert laf(*TRANSLATE, *given_as(text.encode())) == "one two\n\nfive\n"
 
 
+def test_lines_that_end_in_a_lone_cr_are_not_joined_in_silence(given_as, capsys, caplog):
+    file = given_as(b"eins zwei\rdrei\r")
+    assert main(list(map(str, [*TRANSLATE, *file]))) == (2 if file else 0)
+    assert "lone CR" in (capsys.readouterr().err if file else caplog.text)
+
+
 def test_no_input_gives_no_output(laf, given_as):
     assert laf(*TRANSLATE, *given_as(b"")) == ""
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+LONE_CR = "its lines end in a lone CR; save it with LF or CRLF line ends"
+
 
 @contextmanager
 def expecting_utf8(name: str | Path) -> Iterator[None]:
@@ -17,9 +19,11 @@ def expecting_utf8(name: str | Path) -> Iterator[None]:
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
-    """Each line without its LF or CRLF. A lone CR or U+2028 stays inside its line."""
+    """Each line without its LF or CRLF. A lone CR or U+2028 stays inside its line, unless the file has no LF."""
     with expecting_utf8(path), open(path, encoding="utf-8-sig", newline="\n") as file:
-        for line in file:
+        for number, line in enumerate(file):
+            if not number and not line.endswith("\n") and "\r" in line.strip():
+                raise ValueError(f"{path}: {LONE_CR}")
             yield line.removesuffix("\n").removesuffix("\r")
 
 

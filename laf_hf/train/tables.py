@@ -37,7 +37,6 @@ def record_pair(record: Any, languages: Languages, where: str) -> tuple[str, str
 
 
 def read_json_lines(path: str, languages: Languages) -> Iterator[tuple[str, str]]:
-    _preamble(path)
     for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
             try:
@@ -64,17 +63,9 @@ def _find_columns(names: Iterable[str], languages: Languages) -> tuple[int, int]
     return None
 
 
-def _preamble(path: str) -> list[str]:
-    """The first lines of a table, which must have line ends that we split on."""
-    lines = list(islice(read_lines(path), _PREAMBLE))
-    if len(lines) == 1 and "\r" in lines[0]:
-        raise ValueError(f"{path}: its lines end in a lone CR; save it with LF or CRLF line ends")
-    return lines
-
-
 def _layout(path: str, languages: Languages) -> tuple[str, bool, int, int, tuple[int, int]]:
     """The separator, whether cells are quoted, the header's line (0 if none), the width, and our two columns."""
-    preamble = _preamble(path)
+    preamble = list(islice(read_lines(path), _PREAMBLE))
     for number, line in enumerate(preamble, start=1):
         for separator in _SEPARATORS:
             names = [name.strip().strip('"') for name in line.split(separator)]
@@ -86,11 +77,14 @@ def _layout(path: str, languages: Languages) -> tuple[str, bool, int, int, tuple
     separator = "\t" if path.lower().endswith(".tsv") or all("\t" in line for line in filled) else ","
     if separator == "," and filled and all(";" in line for line in filled):
         separator = ";"
-    _, first = next(_rows(path, separator, separator != "\t", 0), (0, ["", ""]))
-    if len(first) != 2 or all(_COLUMN_NAME.fullmatch(cell.strip().lower()) for cell in first):
+    cells = [cell for line in filled for cell in line.split("\t") if cell]
+    quoting = separator != "\t" or (len(filled) > 1 and all(map(_QUOTED.fullmatch, cells)))
+    _, first = next(_rows(path, separator, quoting, 0), (0, ["", ""]))
+    has_two = len(first) >= 2 and not "".join(first[2:]).strip()
+    if not has_two or all(_COLUMN_NAME.fullmatch(cell.strip().lower()) for cell in first[:2]):
         raise ValueError(f"{path}: cannot tell the source from the target in {separator.join(first)[:60]!r}; {_ADVICE}")
     logger.info("%s has no header: reading column 1 as the source and column 2 as the target", path)
-    return separator, separator != "\t", 0, 2, (0, 1)
+    return separator, quoting, 0, 2, (0, 1)
 
 
 def _rows(path: str, separator: str, quoting: bool, skip: int) -> Iterator[tuple[int, list[str]]]:
