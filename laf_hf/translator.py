@@ -166,8 +166,10 @@ class Translator(Uploads):
         """Translate lazily and in order. The lines before a refused one are still yielded."""
         check_beams(num_beams)
         numbered = enumerate(sentences, start=first_line)
+        engine = None
         while group := list(islice(numbered, _LINES_IN_FLIGHT)):
-            engine = self._engine(min(_ROWS, len(group)), num_beams)
+            # One serves every group, since new caches would touch ever more of the heap.
+            engine = engine or self._engine(min(_ROWS, len(group)), num_beams)
             utterances, refusal = [], None
             for number, sentence in group:
                 try:

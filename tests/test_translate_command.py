@@ -43,6 +43,14 @@ def test_lines_that_end_in_a_lone_cr_are_not_joined_in_silence(given_as, capsys,
     assert "lone CR" in (capsys.readouterr().err if file else caplog.text)
 
 
+def test_a_long_file_reuses_its_caches(laf, tmp_path, monkeypatch):
+    engines, step = set(), Engine.step
+    monkeypatch.setattr(Engine, "step", lambda engine: engines.add(engine) or step(engine))
+    (tmp_path / "input.de").write_text("eins zwei\nfünf\n" * 600, encoding="utf-8")
+    assert laf(*TRANSLATE, tmp_path / "input.de") == "one two\nfive\n" * 600
+    assert len(engines) == 1
+
+
 def test_no_input_gives_no_output(laf, given_as):
     assert laf(*TRANSLATE, *given_as(b"")) == ""
 
