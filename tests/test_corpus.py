@@ -72,6 +72,8 @@ def test_parquet_and_data_sets_with_translation_rows(tmp_path):
         ("a.jsonl", b'{"fr": "a", "en": "b"}\n', "found the columns fr, en"),
         ("a.parquet", b"eins", "Parquet"),
         ("a.csv", b"de,en\rja,yes\r", "lone CR"),
+        ("a.csv", b"de,en\rja,yes\n", "lone CR"),
+        ("a.jsonl", b'{"de": "a", "en": "b"}\r{"de": "c", "en": "d"}\n', "lone CR"),
         ("a.jsonl", b'{"de": "a", "en": "b"}\r{"de": "c", "en": "d"}', "lone CR"),
         ("a.tsv", b"fr\tes\t\nun\tuno\t\n", "--source-lang"),
         ("a.xlsx", b"", ".tsv"),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from laf_hf.text.files import read_lines
+from laf_hf.text.files import LONE_CR, read_lines
 
 logger = logging.getLogger(__name__)
 Languages = tuple[str | None, str | None]
@@ -37,6 +37,7 @@ def record_pair(record: Any, languages: Languages, where: str) -> tuple[str, str
 
 
 def read_json_lines(path: str, languages: Languages) -> Iterator[tuple[str, str]]:
+    _preamble(path)
     for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
             try:
@@ -63,9 +64,17 @@ def _find_columns(names: Iterable[str], languages: Languages) -> tuple[int, int]
     return None
 
 
+def _preamble(path: str) -> list[str]:
+    """The first lines of a table. Unlike plain text, it is refused for lone CRs even if its last line ends in LF."""
+    lines = list(islice(read_lines(path), _PREAMBLE))
+    if len(lines) == 1 and "\r" in lines[0]:
+        raise ValueError(f"{path}: {LONE_CR}")
+    return lines
+
+
 def _layout(path: str, languages: Languages) -> tuple[str, bool, int, int, tuple[int, int]]:
     """The separator, whether cells are quoted, the header's line (0 if none), the width, and our two columns."""
-    preamble = list(islice(read_lines(path), _PREAMBLE))
+    preamble = _preamble(path)
     for number, line in enumerate(preamble, start=1):
         for separator in _SEPARATORS:
             names = [name.strip().strip('"') for name in line.split(separator)]
