@@ -57,10 +57,10 @@ def live(translator: Translator, sentences: list[str]) -> list[str]:
 
 def live_together(translator: Translator, sentences: list[str]) -> list[str]:
     """A stream for each sentence on one engine. Each gets a word once its last is answered."""
-    engine, targets = translator._engine(None), [[] for _ in sentences]
+    engine, targets = translator.runtime.engine(), [[] for _ in sentences]
 
     def speak(sentence: str, target: list) -> Iterator[None]:
-        talk = translator._talk(engine, WaitK(K), "manual")
+        talk = translator.runtime.talk(engine, translator.runtime.settings(WaitK(K)))
         for push in _pushes(sentence):
             target += yield from talk.push(*push)
 

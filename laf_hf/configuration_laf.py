@@ -71,7 +71,12 @@ class LafConfig(PreTrainedConfig):
         "variance_loss",
         "delays",
         "predicted_lengths",
+        "encoder_attentions",
+        "decoder_attentions",
+        "cross_attentions",
     ]
+
+    gives_attention: ClassVar[bool] = True
 
     format_version: int = 1
     vocab_size: int = 32000
@@ -144,6 +149,11 @@ class LafConfig(PreTrainedConfig):
     @property
     def architecture(self) -> Backbone:
         return Backbone(**self.backbone or {})
+
+    @property
+    def is_converted(self) -> bool:
+        """A converted model's vocabulary marks the starts of words, and our own marks their ends."""
+        return self.backbone is not None
 
     @property
     def monotonic(self) -> bool:

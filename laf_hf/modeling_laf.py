@@ -11,24 +11,24 @@ from torch.nn import functional
 from transformers import GenerationConfig, GenerationMixin, PreTrainedModel, PreTrainedTokenizerBase, initialization
 from transformers.utils import ModelOutput
 
+from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.configuration_laf import FORMAT_VERSION, LafConfig
 from laf_hf.decoding import generation
 from laf_hf.decoding.options import merge_options
-from laf_hf.decoding.rules import Rules
 from laf_hf.hub.card import write_card
-from laf_hf.hub.shim import AUTO_MAP, write_shim
+from laf_hf.hub.folder import AUTO_MAP, write_shim
 from laf_hf.hub.upload import Uploads
 from laf_hf.nn import schedules
+from laf_hf.nn.attention_maps import attention_modules, output_fields, recording
 from laf_hf.nn.length import FutureGate
 from laf_hf.nn.monotonic import StopBias
 from laf_hf.nn.objective import guide_loss, loss_terms
 from laf_hf.nn.parallel import Pass, parallel_pass
 from laf_hf.nn.parallel_monotonic import MonotonicPass
 from laf_hf.nn.transformer import Transformer
-from laf_hf.policies.base import Policy
-from laf_hf.policies.selection import select_policy, stop_threshold
-from laf_hf.policies.wait_k import WaitK
-from laf_hf.text.marks import Marks, end_marks, start_marks
+from laf_hf.policies.fixed import WaitK
+from laf_hf.policies.selection import PolicyChoice, select_policy
+from laf_hf.text.vocabulary import end_marks, start_marks
 
 IGNORED_LABEL = -100
 _UPLOAD_OPTIONS = ("repo_id", "commit_message", "private", "token", "create_pr")
@@ -45,6 +45,9 @@ class LafOutput(ModelOutput):
         delays: [B, I], g(i) in source tokens.
         predicted_lengths: [B, I], L_i as the length head gives it, whichever length the pass used.
         latency_loss, variance_loss: MMA's sums over sentences, per target token, detached and unweighted.
+        encoder_attentions, decoder_attentions: With `output_attentions`, each layer's [B, H, J, J] and [B, H, I, I].
+        cross_attentions: Likewise [B, H, I, L], over each step's pseudo full-sentence: the source read, and then the
+            future positions. Source positions start with any task text, and padding is on the right.
     """
 
     loss: Tensor | None = None
@@ -55,6 +58,9 @@ class LafOutput(ModelOutput):
     predicted_lengths: Tensor | None = None
     latency_loss: Tensor | None = None
     variance_loss: Tensor | None = None
+    encoder_attentions: tuple[Tensor, ...] | None = None
+    decoder_attentions: tuple[Tensor, ...] | None = None
+    cross_attentions: tuple[Tensor, ...] | None = None
 
 
 class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
@@ -82,7 +88,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         # Until `mark_words` is called, each token is a word.
         target = torch.ones(config.target_vocab_size, dtype=torch.bool)
         self.register_buffer("sentence_stops", ~target)
-        if config.backbone is None:
+        if not config.is_converted:
             self.register_buffer("word_ends", target)
         else:
             self.register_buffer("word_starts", target)
@@ -118,7 +124,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
     def mark_words(self, tokenizer: PreTrainedTokenizerBase) -> None:
         """Record which of `tokenizer`'s ids bound a word or a sentence. The marks are saved with the weights."""
         config = self.config
-        if config.backbone is None:
+        if not config.is_converted:
             target, size = end_marks(tokenizer), len(tokenizer)
             marks = {"word_ends": target.boundaries}
         else:
@@ -150,6 +156,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         latency_scale: float = 1.0,
         num_items_in_batch: Tensor | int | None = None,
         return_logits: bool = True,
+        output_attentions: bool | None = None,
         return_dict: bool | None = None,
     ) -> LafOutput | tuple:
         """Score every target position in one pass.
@@ -167,6 +174,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
                 guides the heads along a steady lag.
             num_items_in_batch: What to divide the summed losses by. By default this batch's target tokens.
             return_logits: False saves the time and memory of the logits when only the loss is needed.
+            output_attentions: Return the attention weights too.
         """
         config = self.config
         if labels is None and self.training and torch.is_grad_enabled():
@@ -186,21 +194,24 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         in_expectation = self.training and delays is None and lengths is None and threshold is None
         if lengths is None and self.training and not config.train_on_predicted_length:
             lengths = sizes
-
-        if config.monotonic:
-            heads = MonotonicPass(self.model, input_ids, sizes, source_ends, decoder_input_ids)
-            stop_at = stop_threshold(config, select_policy(config, "mma", threshold=threshold))
-            result = heads.expected() if in_expectation else heads.decided(stop_at, delays, lengths)
-        elif threshold is not None:
+        if threshold is not None and not config.monotonic:
             raise ValueError("threshold applies only to a model with monotonic attention")
-        else:
-            assert delays is not None
-            every = torch.ones_like(decoder_input_ids, dtype=torch.bool)
-            needed = every if return_logits or labels is None else self._is_real(labels)
-            result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths, needed)
-        losses = {} if labels is None else self._losses(result, labels, sizes, num_items_in_batch, latency_scale)
+
+        with recording(attention_modules(self.model) if output_attentions else ()) as maps:
+            if config.monotonic:
+                heads = MonotonicPass(self.model, input_ids, sizes, source_ends, decoder_input_ids)
+                mma: Any = select_policy(config, "mma", threshold=threshold)
+                result = heads.expected() if in_expectation else heads.decided(mma.threshold, delays, lengths)
+            else:
+                assert delays is not None
+                every = torch.ones_like(decoder_input_ids, dtype=torch.bool)
+                needed = every if return_logits or labels is None else self._is_real(labels)
+                result = parallel_pass(self.model, input_ids, decoder_input_ids, delays, lengths, needed)
+        fields = {} if labels is None else self._losses(result, labels, sizes, num_items_in_batch, latency_scale)
+        if output_attentions:
+            fields |= output_fields(self.model, maps, result.prefix_of_step)
         logits = self.model.logits(result.states) if return_logits else None
-        output = LafOutput(logits=logits, delays=result.delays, predicted_lengths=result.predicted_lengths, **losses)
+        output = LafOutput(logits=logits, delays=result.delays, predicted_lengths=result.predicted_lengths, **fields)
         return output.to_tuple() if return_dict is False else output
 
     def generate(  # type: ignore[override]
@@ -212,7 +223,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         source_stream: Iterable[Any] | None = None,
-        policy: str | Policy | None = None,
+        policy: PolicyChoice = None,
         wait_k: int | None = None,
         threshold: float | None = None,
         decoder_input_ids: Tensor | None = None,
@@ -229,7 +240,8 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
             decoder_input_ids, decoder_attention_mask: [B, P], target prefixes to force.
             logits_processor: Called with one row at a time, for drafts as well.
             streamer: Gets each token when it is committed. One sentence only.
-            options: `max_new_tokens`, `max_length`, `num_beams` and `return_dict_in_generate`. Others are refused.
+            options: `max_new_tokens`, `max_length`, `num_beams`, `repetition_penalty`, `no_repeat_ngram_size`,
+                `return_dict_in_generate` and `output_scores`. Others are refused.
         """
         options.pop("labels", None)  # Seq2SeqTrainer passes the whole batch
         options = merge_options(self.config, self.generation_config, generation_config, **options)
@@ -242,9 +254,8 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         else:
             sources = [generation.checked_source(self.config, source_stream)]
         prefixes = generation.target_prefixes(self.config, decoder_input_ids, decoder_attention_mask, len(sources))
-        output = generation.generate(
-            self.model, self._rules(), chosen, sources, prefixes, options, logits_processor, streamer
-        )
+        done = generation.generate(NativeBackend(self), chosen, sources, prefixes, options, logits_processor, streamer)
+        output = generation.as_output(done, self.config, self.device)
         return output if options["return_dict_in_generate"] else output.sequences
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:
@@ -262,16 +273,6 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
         """Do nothing, for the same reason as in `LafConfig`."""
-
-    def _rules(self) -> Rules:
-        def marks(boundaries: Tensor, stops: Tensor) -> Marks:
-            return Marks(boundaries.cpu().numpy(), stops.cpu().numpy(), at_start=self.config.backbone is not None)
-
-        if self.config.backbone is None:
-            both = marks(self.word_ends, self.sentence_stops)
-            return Rules(self.config, both, both)
-        source = marks(self.source_word_starts, self.source_stops)
-        return Rules(self.config, source, marks(self.word_starts, self.sentence_stops))
 
     def _right_padded(self, input_ids: Tensor, attention_mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """The source text alone, and its mask. The network supplies the task text or language tag itself."""
@@ -312,7 +313,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         eos, tag = config.eos_token_id, len(config.target_prefix_ids)
         if config.unit == "token":
             source_ends, written_ends = source_mask, torch.ones_like(written, dtype=torch.bool)
-        elif config.backbone is None:
+        elif not config.is_converted:
             source_ends, written_ends = schedules.word_ends(source, written, self.word_ends, eos)
         else:
             starts = self.source_word_starts[source] & (source != eos)

@@ -1,74 +1,60 @@
 """A model with its tokenizer: words in, committed words out."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from laf_hf.configuration_laf import LafConfig
-from laf_hf.decoding.engine import Engine, check_beams
-from laf_hf.decoding.utterance import Utterance
+from laf_hf.backends.base import Prompt
+from laf_hf.configuration_stock import AnyConfig
 from laf_hf.hub.upload import Uploads
-from laf_hf.loading import load_checkpoint, load_tagger
-from laf_hf.modeling_laf import LafForSimultaneousTranslation
-from laf_hf.nn.passes import Passes
-from laf_hf.policies.base import Policy
-from laf_hf.policies.selection import select_policy
-from laf_hf.segmentation.segmenter import Segmenter
-from laf_hf.segmentation.tagger import Tagger
+from laf_hf.loading.checkpoints import load_model
+from laf_hf.loading.choice import locate
+from laf_hf.loading.kinds import runtime_for
+from laf_hf.policies.selection import PolicyChoice
+from laf_hf.runtime.native import NativeRuntime, graph_passes
 from laf_hf.stream import Stream
-from laf_hf.talk import Talk
-from laf_hf.text.words import WordCodec, join_words
+from laf_hf.talk.lines import Translation
 
-_BUNDLED_MODEL = Path(__file__).parent / "bundled" / "de-en"
-SEGMENTATIONS = ("auto", "manual")
-QUANTIZATIONS = ("int8",)
-_ROWS = 64  # decoded together
-_LINES_IN_FLIGHT = 512
-
-
-@dataclass(frozen=True)
-class Translation:
-    """The translation of one line.
-
-    Args:
-        delays: For each of `words`, the source words read when it came out.
-        finish_reason: `"eos"` if the model ended the sentence, `"length"` if the bound on output did.
-        words: Those of `text`. In a script without spaces they are characters.
-    """
-
-    source: str
-    text: str
-    delays: list[int]
-    finish_reason: str
-    words: list[str] = field(default_factory=list, compare=False, repr=False)
-
-    @classmethod
-    def collected(cls, source: str, utterance: Utterance) -> "Translation":
-        words = list(utterance.collect())
-        delays, texts = [word.delay for word in words], [word.text for word in words]
-        return cls(source, join_words(words), delays, utterance.finish_reason, texts)
+__all__ = ["Translation", "Translator"]
 
 
 class Translator(Uploads):
-    """Simultaneous translation of text. It holds no decoding state, so one translator serves many streams."""
+    """Simultaneous translation of text. It holds no decoding state, so one translator serves many streams.
 
-    def __init__(self, model: LafForSimultaneousTranslation, tokenizer: PreTrainedTokenizerBase) -> None:
-        model.mark_words(tokenizer)
-        self.model = model.eval()
+    Args:
+        model: A laf-hf model, any `AutoModelForSeq2SeqLM` or `AutoModelForCausalLM`, or a `PeftModel` around one.
+        source_lang, target_lang, prompt: As in `from_pretrained`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        # What the package's other parts use. It is not public: see docs/development.md.
+        self.runtime = runtime_for(model, tokenizer, Prompt(source_lang, target_lang, prompt))
         self.tokenizer = tokenizer
-        self._codec = WordCodec(tokenizer, model.config)
-        self._tagger: Tagger | None = None
-        self._quantize: str | None = None
-        self._passes: Passes | None = None  # in place of torch's
 
     @property
-    def config(self) -> LafConfig:
-        return self.model.config
+    def model(self) -> Any:
+        """The model that runs. For a Marian, M2M100, NLLB, mBART-50 or T5 model that is its conversion."""
+        return self.runtime.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self.runtime.model = model
+
+    @property
+    def config(self) -> AnyConfig:
+        """The languages, the default policy and the limits."""
+        return self.runtime.config
 
     @classmethod
     def from_pretrained(
@@ -77,47 +63,52 @@ class Translator(Uploads):
         *,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        prompt: str | None = None,
         device: str | None = None,
         revision: str | None = None,
         quantize: str | None = None,
+        **options: Any,
     ) -> "Translator":
-        """Load a folder or a Hub id, or by default the bundled German-English model.
+        """Load a model or an adapter from a folder or a Hub id. `"auto"` chooses a model for the language pair.
 
-        A Marian, M2M100, NLLB, mBART-50 or T5 model is converted in memory.
+        With no name, German to English gets the bundled model, and another pair gets `"auto"`.
 
         Args:
             source_lang, target_lang: Codes such as `de` or `deu_Latn`. Needed where the model knows several.
+            prompt: An LLM's user turn or a T5's task, with `{source}` where the text goes. Each has a default.
             device: Where to run, such as `"cuda"`. By default the CPU.
             revision: A branch, tag or commit of a Hub model.
             quantize: `"int8"` decodes faster on a CPU, with the `int8` extra. `model` keeps its exact weights.
+            options: As in Transformers: `dtype`, `token`, `cache_dir`, `local_files_only`, `device_map` and so on.
         """
-        int8 = _int8_passes(quantize)  # before the weights are fetched
+        if quantize is not None:
+            graph_passes(quantize)  # before the weights are fetched
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
             raise ValueError(f"cannot use the device {device!r}: {error}") from error
-        name = _BUNDLED_MODEL if name_or_path is None else name_or_path
-        model, tokenizer = load_checkpoint(name, revision, source_lang, target_lang)
-        translator = cls(model.to(device), tokenizer)
-        translator._quantize, translator._passes = quantize, None if int8 is None else int8(model.model)
-        translator._tagger = load_tagger(name, revision)
+        asked = Prompt(source_lang, target_lang, prompt)
+        location = locate(name_or_path, asked, options | {"revision": revision})
+        loaded = load_model(location, asked, device, native_for=f"quantize={quantize!r}" if quantize else "")
+        translator = cls(loaded.model, loaded.tokenizer, **loaded.arguments)
+        loaded.complete(translator.runtime)
+        if quantize is not None and isinstance(translator.runtime, NativeRuntime):
+            translator.runtime.use_int8()
         return translator
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
         """Write the model, its card, the tokenizer and any segmenter. `push_to_hub` uploads the same files."""
-        self.model.save_pretrained(folder, max_shard_size=max_shard_size)
-        self.tokenizer.save_pretrained(folder)
-        if self._tagger is not None:
-            self._tagger.save(folder)
+        self.runtime.save(folder, max_shard_size)
 
     def translate(
         self,
         sentences: Iterable[str],
         *,
-        policy: str | Policy | None = None,
+        policy: PolicyChoice = None,
         wait_k: int | None = None,
         threshold: float | None = None,
         num_beams: int = 1,
+        logits_processor: Any = None,
     ) -> list[Translation]:
         """Translate each sentence as if its words arrived one at a time. A lone string counts as one sentence.
 
@@ -125,75 +116,29 @@ class Translator(Uploads):
             policy: `"wait-k"`, `"stability"`, `"confidence"`, `"local-agreement"`, `"align-att"`, `"mma"`, `"full"`,
                 or a `Policy` object. By default the config decides.
             wait_k: The lag of wait-k, in the model's unit. Given alone, it selects wait-k.
-            threshold: The dial of an adaptive policy. The fixed policies refuse it.
+            threshold: How long an adaptive policy waits. The fixed policies refuse it.
             num_beams: The width of a beam search for what remains once the source has ended.
+            logits_processor: One of Transformers', or a list. It gets one sentence's target at a time, drafts included.
         """
-        chosen = select_policy(self.model.config, policy, wait_k, threshold)
-        return list(self._translations([sentences] if isinstance(sentences, str) else sentences, chosen, num_beams))
+        settings = self.runtime.settings(policy, wait_k, threshold, num_beams, logits_processor)
+        lines = self.runtime.lines([sentences] if isinstance(sentences, str) else sentences, settings)
+        return [line.translation for line in lines]
 
     def stream(
         self,
         *,
-        policy: str | Policy | None = None,
+        policy: PolicyChoice = None,
         wait_k: int | None = None,
         threshold: float | None = None,
         num_beams: int = 1,
         segmentation: str = "auto",
+        logits_processor: Any = None,
     ) -> Stream:
-        """Open a live stream, with the policy arguments of `translate`.
+        """Open a live stream, with the arguments of `translate`.
 
         Args:
             segmentation: `"auto"` finds the ends of sentences. `"manual"` ends one when told, or at the length limit.
         """
-        engine = self._engine(None, num_beams)
-        return Stream(engine, self._talk(engine, select_policy(self.config, policy, wait_k, threshold), segmentation))
-
-    def _engine(self, slots: int | None, num_beams: int = 1, passes: Passes | None = None) -> Engine:
-        return Engine(passes or self._passes or Passes(self.model.model), self.model._rules(), slots, num_beams)
-
-    def _talk(self, engine: Engine, policy: Policy, segmentation: str) -> Talk:
-        if segmentation not in SEGMENTATIONS:
-            raise ValueError(f"segmentation must be one of {', '.join(SEGMENTATIONS)}, not {segmentation!r}")
-        segmenter = Segmenter(self.config.source_lang, self._tagger) if segmentation == "auto" else None
-        return Talk(engine, policy, self._codec, segmenter)
-
-    def _translations(self, sentences: Iterable[str], policy: Policy, num_beams: int = 1) -> Iterator[Translation]:
-        return (translation for translation, _ in self._decoded(sentences, policy, num_beams))
-
-    def _decoded(
-        self, sentences: Iterable[str], policy: Policy, num_beams: int, first_line: int = 1, true_length: bool = False
-    ) -> Iterator[tuple[Translation, Utterance]]:
-        """Translate lazily and in order. The lines before a refused one are still yielded."""
-        check_beams(num_beams)
-        numbered = enumerate(sentences, start=first_line)
-        engine = None
-        while group := list(islice(numbered, _LINES_IN_FLIGHT)):
-            # One serves every group, since new caches would touch ever more of the heap.
-            engine = engine or self._engine(min(_ROWS, len(group)), num_beams)
-            utterances, refusal = [], None
-            for number, sentence in group:
-                try:
-                    words = self._codec.read(sentence)
-                except ValueError as error:
-                    refusal = ValueError(f"line {number}: {error}")
-                    break
-                utterances.append(Utterance(engine, policy, self._codec, true_length))
-                utterances[-1].push(words, final=True)
-            for (_, sentence), utterance in zip(group, utterances, strict=False):
-                while utterance.is_in_flight and engine.step():  # no further, so that the caller can show progress
-                    pass
-                yield Translation.collected(sentence, utterance), utterance
-            if refusal:
-                raise refusal
-
-
-def _int8_passes(quantize: str | None) -> Callable[..., Passes] | None:
-    if quantize is None:
-        return None
-    if quantize not in QUANTIZATIONS:
-        raise ValueError(f"quantize must be {' or '.join(QUANTIZATIONS)}, not {quantize!r}")
-    try:
-        from laf_hf.graphs.passes import GraphPasses
-    except ImportError as error:
-        raise ImportError(f"quantize='int8' needs {error.name}, which the `int8` extra installs") from error
-    return partial(GraphPasses, int8=True)
+        runtime = self.runtime
+        settings = runtime.settings(policy, wait_k, threshold, num_beams, logits_processor)
+        return Stream(runtime.talk(runtime.engine(), settings, segmentation), runtime.engine)

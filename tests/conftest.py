@@ -16,6 +16,7 @@ from hypothesis import settings  # noqa: E402
 from laf_hf import Translator  # noqa: E402
 from laf_hf.cli.main import main  # noqa: E402
 
+_HUB_CACHE = toy.ROOT / ".venv" / "hub"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -42,20 +43,23 @@ def pretrained(tmp_path_factory):
     return functools.cache(functools.partial(originals.save, root=tmp_path_factory.mktemp("pretrained")))
 
 
-@pytest.fixture(scope="session")
-def t5_small():
+def downloaded(model):
     try:
-        for name in (
-            "config.json",
-            "generation_config.json",
-            "tokenizer.json",
-            "tokenizer_config.json",
-            "model.safetensors",
-        ):
-            path = hf_hub_download("google-t5/t5-small", name, cache_dir=toy.ROOT / ".venv" / "hub")
+        for name in ("config", "generation_config", "tokenizer", "tokenizer_config"):
+            hf_hub_download(model, f"{name}.json", cache_dir=_HUB_CACHE)
+        return Path(hf_hub_download(model, "model.safetensors", cache_dir=_HUB_CACHE)).parent
     except OSError as error:
         pytest.skip(f"the Hub is out of reach: {error}")
-    return Path(path).parent
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    return downloaded("google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    return downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture(scope="session")

@@ -42,8 +42,8 @@ class Address:
 
 
 @contextmanager
-def served(translator, key=None, origins=(), **limits):
-    service = Service(translator, WaitK(3), Limits(**limits))
+def served(translator, key=None, origins=(), policy=None, **limits):
+    service = Service(translator, policy or WaitK(3), Limits(**limits))
     server = Server(service, Access("127.0.0.1", key, origins))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # a slow reader then blocks it soon

@@ -26,7 +26,7 @@ def ended_at(energies, lengths):
 
 @pytest.mark.parametrize(("steps", "lengths"), [(300, [1, 5, 77, 300]), (1, [1]), (40, [1, 3]), (2, [9, 30])])
 @pytest.mark.parametrize("kind", ["normal", "uniform", "extreme", "rare"])
-def test_the_expected_alignment_equals_the_recurrence(steps, lengths, kind):  # F2, F7
+def test_the_expected_alignment_equals_the_recurrence(steps, lengths, kind):
     torch.manual_seed(0)
     normal = torch.randn(len(lengths), steps, max(lengths))
     energies = {
@@ -42,7 +42,7 @@ def test_the_expected_alignment_equals_the_recurrence(steps, lengths, kind):  # 
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
-def test_the_gradients_are_right(shape):  # F1
+def test_the_gradients_are_right(shape):
     torch.manual_seed(0)
     windows = torch.ones(2, 1, shape[1], 6, dtype=torch.bool).triu(1)
     windows[1, :, 1:] = False
@@ -95,7 +95,7 @@ def test_a_loud_unread_position_changes_nothing():
     torch.testing.assert_close(found, torch.tensor([[0.5, 0.5, 0.0]]))
 
 
-def test_each_head_keeps_its_own_stop_and_never_goes_back():  # F2
+def test_each_head_keeps_its_own_stop_and_never_goes_back():
     wanted = [[{0}, {0}, {3}], [{1, 2}, {0, 2}, {2}], [{2}, {1}, {5}], [set(), {0}, {4}]]
     wants = torch.tensor([[[[place in step for place in range(6)] for step in head] for head in wanted]])
     stops = decided_stops(wants, torch.tensor([3, 4, 5]).view(1, 1, 3, 1), torch.zeros(1, 4, dtype=torch.long))

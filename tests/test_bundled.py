@@ -28,14 +28,19 @@ def test_it_translates_written_and_recognised_german(bundled, style):
     assert all(result.delays[0] <= 3 and result.finish_reason == "eos" for result in results)
 
 
-def test_it_is_a_multipath_laf_model(bundled):
-    config = bundled.model.config
-    assert (config.schedule, config.length_aware, config.unit, config.policy) == (
-        "multipath",
-        True,
-        "word",
-        "confidence",
-    )
+def test_one_model_serves_every_lag(bundled):
+    sources, references = zip(*PAIRS, strict=True)
+    for k in (1, 3, 7):
+        assert corpus_bleu([result.text for result in bundled.translate(sources, wait_k=k)], [references]).score > 45
+
+
+def test_it_expects_more_of_a_sentence_that_is_plainly_unfinished(bundled):
+    def tokens_to_come(text):
+        ids = bundled.tokenizer(text, add_special_tokens=False, return_tensors="pt")["input_ids"]
+        output = bundled.model(ids, decoder_input_ids=ids[:, :1], wait_k=99)
+        return output.predicted_lengths.item() - ids.shape[1]
+
+    assert tokens_to_come("Eine Frau in einem blauen") > tokens_to_come("Zwei Hunde spielen im Schnee.") + 2
 
 
 def test_the_demo_commits_words_before_the_sentence_ends(monkeypatch, capsys):

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import recorded
 import torch
 import toy
 from huggingface_hub.errors import StrictDataclassError
@@ -34,7 +35,7 @@ remote.save_pretrained(f"{{out}}/again")
 
 
 @pytest.mark.parametrize(("settings", "version"), [({"wait_k": 2}, 1), ({"schedule": "mma-il"}, 2)])
-def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path, settings, version):  # F8, F21
+def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path, settings, version):
     translator = toy.translator(**settings)
     model, batch = translator.model, toy.batch([SOURCE], [TARGET])
     translator.save_pretrained(tmp_path / "saved")
@@ -47,7 +48,7 @@ def test_every_tensor_and_the_logits_survive_in_a_new_process(tmp_path, settings
     assert first == second and first["format_version"] == version
 
 
-def test_a_moved_trainer_checkpoint_says_what_to_install_and_then_works(laf, corpus, tmp_path):  # F24
+def test_a_moved_trainer_checkpoint_says_what_to_install_and_then_works(laf, corpus, tmp_path):
     laf("train", "--model", toy.FORMAT_1, *corpus, "--max-steps", 1, "--output-dir", tmp_path / "run")
     moved = shutil.move(tmp_path / "run" / "checkpoint-1", tmp_path / "run-v1.5")
     code = """
@@ -136,3 +137,9 @@ def test_overrides_at_load_are_checked():
         LafForSimultaneousTranslation.from_pretrained(toy.FORMAT_1, wait_k=0)
     with pytest.raises(ValueError, match="source_lang 'fr' is unknown"):
         Translator.from_pretrained(toy.FORMAT_1, source_lang="fr")
+
+
+@pytest.mark.parametrize("name", recorded.SOURCES)
+def test_every_policy_gives_the_words_and_delays_that_release_1_gave(name):
+    expected = json.loads((recorded.CHECKPOINTS / "words-and-delays.json").read_text(encoding="utf-8"))
+    assert recorded.record(name) == expected[name]

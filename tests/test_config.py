@@ -5,7 +5,7 @@ from huggingface_hub.errors import StrictDataclassError
 from laf_hf import LafConfig, LafForSimultaneousTranslation
 
 
-def test_a_misspelt_setting_is_an_error():  # F10
+def test_a_misspelt_setting_is_an_error():
     with pytest.raises(ValueError, match="latency_wieght"):
         LafConfig(latency_wieght=0.1)
 

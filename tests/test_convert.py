@@ -97,7 +97,7 @@ def test_laf_convert_saves_the_same_model(pretrained, name, laf, refused, tmp_pa
 
 
 @pytest.mark.parametrize("name, matrices", [("marian", 1), ("marian-separate", 2), ("t5", 1), ("flan", 2)])
-def test_tying_survives_saving_and_a_step(pretrained, name, matrices, tmp_path):  # F23
+def test_tying_survives_saving_and_a_step(pretrained, name, matrices, tmp_path):
     originals.converted(pretrained(name)).save_pretrained(tmp_path)
     translator = Translator.from_pretrained(tmp_path)
     model, network = translator.model, translator.model.model
@@ -141,9 +141,10 @@ def test_language_codes():
     ]
 
 
-def test_another_architecture_is_refused_by_name(tmp_path):
-    transformers.BartConfig().save_pretrained(tmp_path)
-    with pytest.raises(ValueError, match="'bart' is not supported"):
+@pytest.mark.parametrize("name", ["bert", "vit", "whisper"])
+def test_a_model_that_cannot_translate_text_is_refused_by_name(tmp_path, name):
+    transformers.AutoConfig.for_model(name).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=f"'{name}' is not supported"):
         Translator.from_pretrained(tmp_path)
 
 

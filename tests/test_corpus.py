@@ -8,6 +8,7 @@ from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
 
+from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.train.arguments import DataArguments
 from laf_hf.train.batches import TokenBatchSampler
 from laf_hf.train.corpus import load_corpora
@@ -98,8 +99,10 @@ def test_empty_and_long_pairs_are_dropped_and_counted(tokenizer, caplog):
         ["one", "two", "", "one", "y" * 20, "z"],
     )
     with caplog.at_level(logging.INFO, "laf_hf"):
-        rules = toy.translator(max_source_length=20).model._rules()
-        examples = training_examples(Dataset.from_dict({"source": sources, "target": targets}), tokenizer, rules)
+        model = toy.model(max_source_length=20)
+        examples = training_examples(
+            Dataset.from_dict({"source": sources, "target": targets}), tokenizer, model.config, stored_vocabulary(model)
+        )
     assert examples[:]["input_ids"] == [tokenizer("eins")["input_ids"]]
     assert "dropped 2 empty and 3 over-long" in caplog.text
 

@@ -4,12 +4,12 @@ import shutil
 import subprocess
 import sys
 
+import fake
 import pytest
 import sacrebleu
 import toy
 
 from laf_hf.cli.main import main
-from laf_hf.decoding.row import Proposal
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.policies import Action
 
@@ -19,7 +19,7 @@ def evaluate_flags(folder, rows):
     return ["evaluate", "--model", toy.FORMAT_1, "--source", source, "--reference", reference, "--output-dir", folder]
 
 
-def test_scores_equal_sacrebleus_and_the_logs_hold_each_line(laf, tmp_path):  # F13, F14, F18
+def test_scores_equal_sacrebleus_and_the_logs_hold_each_line(laf, tmp_path):
     rows = [
         ("eins zwei drei vier fünf sechs", "one two three four five six"),
         ("", ""),
@@ -56,14 +56,14 @@ def test_scores_equal_sacrebleus_and_the_logs_hold_each_line(laf, tmp_path):  # 
         ),
     ],
 )
-def test_each_dial_is_a_setting(laf, tmp_path, flags, settings):
+def test_each_threshold_is_a_setting(laf, tmp_path, flags, settings):
     laf(*evaluate_flags(tmp_path, toy.pairs(3)), *flags.split())
     assert [row["setting"] for row in json.loads((tmp_path / "scores.json").read_text())] == settings.split()
     assert sorted(path.parent.name for path in tmp_path.glob("*/instances.log")) == sorted(settings.split())
 
 
 def test_a_model_that_writes_nothing_has_no_lag(laf, tmp_path, monkeypatch):
-    monkeypatch.setattr("laf_hf.decoding.engine.Engine._propose", lambda self, rows: [Proposal(2)] * len(rows))
+    fake.install(monkeypatch, [])
     laf(*evaluate_flags(tmp_path, toy.pairs(3)))
     [row] = json.loads((tmp_path / "scores.json").read_text())
     assert (row["BLEU"], row["LAAL"], row["empty_outputs"]) == (0, None, 3)
@@ -112,7 +112,7 @@ def test_several_references_equal_sacrebleus(laf, tmp_path):
     }
 
 
-def test_the_papers_convention_counts_tokens_and_ignores_case(laf, tmp_path):  # F13
+def test_the_papers_convention_counts_tokens_and_ignores_case(laf, tmp_path):
     translator = toy.translator(unit="token")
     translator.save_pretrained(tmp_path / "model")
     source = "eins zwei drei vier"
@@ -130,7 +130,7 @@ def test_the_papers_convention_counts_tokens_and_ignores_case(laf, tmp_path):  #
     assert "case:lc|eff:no|tok:none|smooth:none" in row["signature"]
 
 
-def test_chinese_gets_its_tokenizer_and_a_delay_for_each_character(laf, tmp_path, monkeypatch, caplog):  # F19
+def test_chinese_gets_its_tokenizer_and_a_delay_for_each_character(laf, tmp_path, monkeypatch, caplog):
     toy.scripted(monkeypatch, toy.ids_of("今天天气真好")).save_pretrained(tmp_path / "model")
     flags = [*evaluate_flags(tmp_path, [("eins zwei drei vier", "今天天气很好")]), "--model", tmp_path / "model"]
     printed = laf(*flags, "--latency-unit", "char", "--target-lang", "zho_Hans")
@@ -140,7 +140,7 @@ def test_chinese_gets_its_tokenizer_and_a_delay_for_each_character(laf, tmp_path
     assert log_in(tmp_path)[0]["delays"] == [4] and "--latency-unit char" in caplog.text
 
 
-def test_time_spent_computing_adds_to_its_own_lags_only(laf, tmp_path, monkeypatch):  # F15
+def test_time_spent_computing_adds_to_its_own_lags_only(laf, tmp_path, monkeypatch):
     flags = evaluate_flags(tmp_path, [("eins zwei drei vier", "one two three four")])
     laf(*flags)
     [plain] = rows_in(tmp_path)
@@ -156,7 +156,7 @@ def test_time_spent_computing_adds_to_its_own_lags_only(laf, tmp_path, monkeypat
         assert again.pop("log") and again.items() <= row.items() and f"words/s:{rate}" in again["signature"]
 
 
-def test_an_interrupted_run_keeps_its_lines_and_resumes(laf, tmp_path, monkeypatch):  # F17
+def test_an_interrupted_run_keeps_its_lines_and_resumes(laf, tmp_path, monkeypatch):
     flags, log = evaluate_flags(tmp_path, toy.pairs(9)), tmp_path / "wait-3" / "instances.log"
     laf(*flags)
     whole, scores = log.read_bytes(), rows_in(tmp_path)
@@ -192,7 +192,7 @@ def test_other_weights_under_the_same_name_start_afresh(laf, tmp_path):
     assert texts[0] != texts[1]
 
 
-def test_a_model_that_never_ends_and_a_policy_that_never_writes_both_finish(laf, tmp_path, monkeypatch, caplog):  # F17
+def test_a_model_that_never_ends_and_a_policy_that_never_writes_both_finish(laf, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("laf_hf.policies.Confidence.decide", lambda *_: Action.READ)
     toy.scripted(monkeypatch, toy.ids_of("one ") * 99).save_pretrained(tmp_path / "model")
     flags = [*evaluate_flags(tmp_path, [("eins zwei drei", "a")]), "--model", tmp_path / "model"]

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from laf_hf import Translator
 from laf_hf.text.encoding import encode
+from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.train.adapting import adapted
 from laf_hf.train.batches import Collator
 from laf_hf.train.prefixes import cut_pair
@@ -32,7 +33,7 @@ def loss(translator):
 
 
 @pytest.mark.parametrize("name", ["marian", "t5"])
-def test_new_parts_are_listed_and_change_nothing_at_first(pretrained, name, caplog):  # F22
+def test_new_parts_are_listed_and_change_nothing_at_first(pretrained, name, caplog):
     plain = originals.converted(pretrained(name))
     torch.manual_seed(0)
     with caplog.at_level(logging.INFO, "laf_hf"):
@@ -108,7 +109,9 @@ def test_prefix_examples_follow_the_schedule(pretrained, k):
     whole = (sum(english, []) + eos, sum(german, tag) + eos)
     # After m words, wait-k writes m - k + 1, and the next word's first piece shows that the last has ended.
     expected = [(sum(english[:m], []), sum(german[: m - k + 1], tag) + german[m - k + 1][:1]) for m in range(k, 5)]
-    assert sorted(cut_pair(translator.model._rules(), *whole)) == sorted([whole, *expected])
+    assert sorted(cut_pair(translator.config, stored_vocabulary(translator.model), *whole)) == sorted(
+        [whole, *expected]
+    )
 
 
 def test_distillation_needs_only_source_text(laf, tmp_path):

@@ -1,3 +1,4 @@
+import originals
 import pytest
 import torch
 import toy
@@ -18,7 +19,7 @@ def word_chunks(tokenizer, sentence):
 
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("policy", [WaitK(1), WaitK(3), Full()])
-def test_a_stream_equals_teacher_forcing_on_its_own_path(settings, policy):  # F8, F36
+def test_a_stream_equals_teacher_forcing_on_its_own_path(settings, policy):
     model, streamed = toy.model(**settings), {}
 
     def record(written, scores):
@@ -127,11 +128,12 @@ def test_a_stock_logits_processor_applies_to_each_row():
 @pytest.mark.parametrize(
     "option",
     [
-        {"num_return_sequences": 5},  # F9
+        {"num_return_sequences": 5},
         {"do_sample": True},
-        {"repetition_penalty": 1.2},
+        {"repetition_penalty": 0},
+        {"no_repeat_ngram_size": -1},
         {"stopping_criteria": [print]},
-        {"output_scores": True},
+        {"output_logits": True},
         {"eos_token_id": 7},
         {"wait_kk": 3},
         {"wait_k": 0},
@@ -155,8 +157,8 @@ def test_options_in_a_generation_config_are_refused_too():
     model, batch = toy.model(), toy.batch(SOURCES)
     with pytest.raises(ValueError, match="do_sample"):
         model.generate(**batch, generation_config=GenerationConfig(do_sample=True))
-    model.generation_config.no_repeat_ngram_size = 3
-    with pytest.raises(ValueError, match="no_repeat_ngram_size"):
+    model.generation_config.min_length = 3
+    with pytest.raises(ValueError, match="min_length"):
         model.generate(**batch)
 
 
@@ -179,3 +181,33 @@ def test_the_default_policy_comes_from_the_config():
     assert first_delay({"wait_k": 5}) == 5
     assert first_delay({"schedule": "full"}) == batch["input_ids"].shape[1]
     assert first_delay({"schedule": "full"}, wait_k=2) == 2  # test-time wait-k
+
+
+@pytest.mark.parametrize("options", [{"repetition_penalty": 1.7}, {"no_repeat_ngram_size": 1}], ids=str)
+@pytest.mark.parametrize("num_beams", [1, 2])
+def test_repetition_options_and_scores_are_those_of_transformers(pretrained, options, num_beams):
+    original, tokenizer = originals.load(pretrained("t5"))
+    model = originals.converted(pretrained("t5")).model
+    batch = tokenizer(originals.TASKS["t5"] + "one two three", return_tensors="pt")
+    common = {"max_new_tokens": 8, "num_beams": num_beams, "output_scores": True, "return_dict_in_generate": True}
+    ours, theirs = (
+        model.generate(**batch, policy="full", **common | options),
+        original.generate(**batch, use_cache=False, **common | options),
+    )
+    assert (
+        ours.sequences.tolist()
+        == theirs.sequences.tolist()
+        != model.generate(**batch, policy="full", **common).sequences.tolist()
+    )
+    beams = theirs.beam_indices[0] if num_beams > 1 else [0] * len(theirs.scores)
+    expected = torch.stack([scores[beam] for scores, beam in zip(theirs.scores, beams, strict=True)])
+    torch.testing.assert_close(torch.cat(ours.scores), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_scores_are_those_of_the_committed_tokens_and_not_of_dropped_drafts(learned):
+    batch = toy.batch(SOURCES, using=learned.tokenizer)
+    out = learned.model.generate(**batch, policy="local-agreement", output_scores=True, return_dict_in_generate=True)
+    scores, real = torch.stack(out.scores, dim=1), out.delays > 0
+    logits = learned.model(**batch, decoder_input_ids=out.sequences[:, :-1], delays=out.delays).logits
+    torch.testing.assert_close(scores[real][:, 2:], logits[real][:, 2:], atol=1e-4, rtol=0)
+    assert not real.all() and not scores[~real].any()

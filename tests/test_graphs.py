@@ -12,11 +12,12 @@ import torch
 import toy
 
 from laf_hf import Translator
-from laf_hf.decoding.engine import Engine
-from laf_hf.graphs.graph import Graph
-from laf_hf.graphs.int8 import Int8Graph
-from laf_hf.graphs.passes import GraphPasses
-from laf_hf.nn.incremental import IncrementalTransformer
+from laf_hf.backends.native.backend import NativeBackend
+from laf_hf.backends.native.onnx.graph import Graph
+from laf_hf.backends.native.onnx.int8 import Int8Graph
+from laf_hf.backends.native.onnx.passes import GraphPasses
+from laf_hf.talk.lines import translate_line
+from laf_hf.talk.work import run_together
 
 GERMAN = [source for source, _ in toy.pairs(7, seed=3)]
 ENGLISH = [target for _, target in toy.pairs(5, seed=3)]
@@ -27,22 +28,22 @@ SETTINGS = [{"wait_k": 2}, {"policy": "stability"}, {"wait_k": 4, "num_beams": 3
 def agree(monkeypatch):
     """Checks that with float products in the graph, every step's logits are torch's."""
 
-    def next_logits(*arguments):
-        logits, attended = original(*arguments)
-        steps.append(logits.clone())
-        return logits, attended
+    def score(*arguments):
+        scores = original(*arguments)
+        steps.append(scores.logits.clone())
+        return scores
 
     def check(translator, sources, settings):
         runs = []
         for passes in (None, GraphPasses(translator.model.model, int8=False)):
             steps.clear()
-            translator._passes = passes
+            translator.runtime.passes = passes
             runs.append(([translator.translate(sources, **options) for options in settings], torch.cat(steps)))
         assert runs[0][0] == runs[1][0]
         torch.testing.assert_close(runs[0][1], runs[1][1], atol=1e-3, rtol=1e-4)
 
-    steps, original = [], IncrementalTransformer.next_logits
-    monkeypatch.setattr(IncrementalTransformer, "next_logits", next_logits)
+    steps, original = [], NativeBackend.score
+    monkeypatch.setattr(NativeBackend, "score", score)
     return check
 
 
@@ -136,28 +137,24 @@ def test_what_it_cannot_do_is_refused(tmp_path, refused, monkeypatch):
         Translator.from_pretrained(device="meta", quantize="int8")
     files = ["--source", "a", "--reference", "b", "--output-dir", tmp_path]
     assert "does not apply" in refused("analyze", *files, "--quantize", "int8")
-    monkeypatch.setitem(sys.modules, "laf_hf.graphs.passes", None)
+    monkeypatch.setitem(sys.modules, "laf_hf.backends.native.onnx.passes", None)
     assert "`int8` extra" in refused("translate", os.devnull, "--quantize", "int8")
 
 
 def test_the_runtime_stores_no_device_id(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     code = "import runpy, sys; runpy.run_path(sys.argv[1]); import onnxruntime"
-    command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "graphs" / "__init__.py"]
+    command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "backends" / "native" / "onnx" / "__init__.py"]
     subprocess.run(command, env=environment | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("slots", "added"), [(8, 8), (10**6, 0)])
-def test_slots_are_prepared_only_if_they_fit_and_change_no_word(learned, monkeypatch, slots, added):
-    expected, original, engines = learned.translate(GERMAN, wait_k=2), Engine.__init__, []
-
-    def prepared(engine, *arguments, **options):
-        original(engine, *arguments, **options)
-        before = len(engine._free)
-        engine.prepare(slots)
-        engines.append(len(engine._free) - before)
-
-    monkeypatch.setattr(Engine, "__init__", prepared)
-    assert learned.translate(GERMAN, wait_k=2) == expected
-    assert engines == [added]
+@pytest.mark.parametrize(("slots", "fits"), [(8, True), (10**6, False)])
+def test_prepared_slots_need_no_more_memory_later_and_change_no_word(learned, slots, fits):
+    runtime, engine = learned.runtime, learned.runtime.engine()
+    engine.backend.prepare(slots)
+    [cache, *_] = engine.backend.decoder.caches
+    address, size = cache.data.data_ptr(), cache.data.nbytes
+    works = (translate_line(runtime.talk(engine, runtime.settings(wait_k=2)), line, 1) for line in GERMAN)
+    assert [line.translation for line in run_together(engine, works)] == learned.translate(GERMAN, wait_k=2)
+    assert size < 10**6 and (cache.data.data_ptr() == address) == fits

@@ -11,7 +11,7 @@ from laf_hf.integrations import LATENCY_METRIC
 @pytest.mark.parametrize(
     ("reference", "al", "laal", "ap"), [(6, 3, 3, 30 / 36), (3, 1.5, 3, 30 / 18), (12, 3.75, 3.75, 30 / 72)]
 )
-def test_lags_worked_by_hand(reference, al, laal, ap):  # F14
+def test_lags_worked_by_hand(reference, al, laal, ap):
     delays = [3, 4, 5, 6, 6, 6]
     assert latency.average_lagging(delays, 6, reference) == pytest.approx(al)
     assert latency.length_adaptive_average_lagging(delays, 6, reference) == pytest.approx(laal)
@@ -42,7 +42,7 @@ def test_the_newer_lags_worked_by_hand():
     assert latency.consecutive_wait(delays, 6) == pytest.approx(1.5)
 
 
-def test_the_metric_for_evaluate_loads_with_no_network(monkeypatch):  # F20
+def test_the_metric_for_evaluate_loads_with_no_network(monkeypatch):
     attempts = []
     monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments) or 1 / 0)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **_: attempts.append(arguments) or 1 / 0)

@@ -34,7 +34,7 @@ def eager(**kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("threshold", [0.3, 0.5])
-def test_a_stream_equals_teacher_forcing_and_finds_the_same_path(kind, threshold):  # F8
+def test_a_stream_equals_teacher_forcing_and_finds_the_same_path(kind, threshold):
     model, streamed, batch = eager(**kind, max_length_margin=40), {}, toy.batch(SOURCES[:1], TARGETS[:1])
     script = toy.Script(batch.pop("labels")[0, :-1].tolist())
 
@@ -63,7 +63,7 @@ def test_training_equals_decoding_once_the_heads_are_sure(kind):
 
 
 @pytest.mark.parametrize("schedule", ["mma-il", "mma-h"])
-def test_four_heads_attend_from_their_own_stops(schedule):  # F2
+def test_four_heads_attend_from_their_own_stops(schedule):
     model, stops, seen = (
         toy.model(schedule=schedule, attention_heads=4, decoder_layers=1, unit="token"),
         [0, 5, 2, 3],
@@ -92,7 +92,7 @@ def test_the_future_reaches_the_attention_and_not_the_stops():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_latency_loss_alone_trains_each_layers_policy(kind):  # F1, F2
+def test_the_latency_loss_alone_trains_each_layers_policy(kind):
     runs = {}
     for weights in ((0, 0), (1, 0), (0, 2)):
         model = eager(**kind, latency_weight=weights[0], variance_weight=weights[1]).train()
@@ -105,12 +105,12 @@ def test_the_latency_loss_alone_trains_each_layers_policy(kind):  # F1, F2
     policy = [name for name in before if "stop_" in name]
     assert len(policy) == 2 * (5 if kind["schedule"] == "mma-il" else 1)
     assert all(0 < (after[name] - before[name]).abs().sum() < torch.inf for name in policy)
-    assert all(gradient is not None for gradient in before.values())  # F28
+    assert all(gradient is not None for gradient in before.values())
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("schedule", ["mma-il", "mma-h"])
-def test_extreme_energies_and_lengths_stay_finite(schedule, dtype):  # F2
+def test_extreme_energies_and_lengths_stay_finite(schedule, dtype):
     model = toy.model(schedule=schedule, unit="token").to(dtype).train()
     for layer in model.model.decoder:
         layer.cross_attention.stop_bias.register_forward_hook(lambda _, inputs, energies: (9 * energies).clamp(-30, 30))
@@ -123,7 +123,7 @@ def test_extreme_energies_and_lengths_stay_finite(schedule, dtype):  # F2
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("training", [False, True])
-def test_padding_changes_nothing(kind, training):  # F4
+def test_padding_changes_nothing(kind, training):
     model = eager(**kind, stop_noise=0).train(training)
     together = model(**toy.batch(SOURCES, TARGETS), num_items_in_batch=1)
     alone = [model(**toy.batch([s], [t]), num_items_in_batch=1) for s, t in zip(SOURCES, TARGETS, strict=True)]
@@ -134,7 +134,7 @@ def test_padding_changes_nothing(kind, training):  # F4
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=6)
 @given(start=sentences, ends=st.tuples(sentences, sentences), threshold=st.floats(0, 1), beams=st.sampled_from([1, 2]))
-def test_a_batch_equals_live_streams_which_cannot_see_ahead(kind, start, ends, threshold, beams):  # F6, F9
+def test_a_batch_equals_live_streams_which_cannot_see_ahead(kind, start, ends, threshold, beams):
     translator, lines = Translator(eager(**kind), toy.tokenizer()), [f"{start} {end}" for end in ends]
     stream = translator.stream(policy="mma", threshold=threshold, num_beams=beams)
     for line, result in zip(lines, translator.translate(lines, policy=MMA(threshold), num_beams=beams), strict=True):
@@ -173,7 +173,7 @@ def test_mma_is_refused_where_it_cannot_work(learned):
         learned.model(**toy.batch(SOURCES, TARGETS, learned.tokenizer), threshold=0.5)
 
 
-def test_a_wait_k_checkpoint_loads_as_mma_with_a_length_head(tmp_path):  # F22
+def test_a_wait_k_checkpoint_loads_as_mma_with_a_length_head(tmp_path):
     toy.translator(length_aware=False).save_pretrained(tmp_path / "old")
     changes = {"schedule": "mma-il", "length_aware": True, "stop_bias": -3.0, "output_loading_info": True}
     model, report = LafForSimultaneousTranslation.from_pretrained(tmp_path / "old", **changes)
@@ -188,7 +188,7 @@ def test_a_wait_k_checkpoint_loads_as_mma_with_a_length_head(tmp_path):  # F22
 
 
 @pytest.mark.parametrize("flags", [["--policy=mma-il", "--lora-rank=2"], ["--policy=mma-h"]])
-def test_a_converted_model_becomes_monotonic_and_back(laf, pretrained, corpus, tmp_path, caplog, flags):  # F22
+def test_a_converted_model_becomes_monotonic_and_back(laf, pretrained, corpus, tmp_path, caplog, flags):
     command = [
         "train",
         *corpus,
@@ -210,7 +210,7 @@ def test_a_converted_model_becomes_monotonic_and_back(laf, pretrained, corpus, t
     assert "Dropped tensors: model.decoder.0.cross_attention.stop_bias.bias" in caplog.text
 
 
-def test_the_latency_weight_lowers_the_decoded_lag(laf, tmp_path):  # F1
+def test_the_latency_weight_lowers_the_decoded_lag(laf, tmp_path):
     corpus, pairs, lags = toy.write_corpus(tmp_path, toy.pairs(500)), toy.pairs(30, seed=2), []
     for weight in (0, 1):
         flags = ["--policy=mma-il", f"--latency-weight={weight}", "--max-steps=100", "--batch-tokens=200", "--use-cpu"]

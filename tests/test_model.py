@@ -2,6 +2,7 @@
 
 import math
 
+import originals
 import pytest
 import torch
 import toy
@@ -138,7 +139,7 @@ def test_multipath_draws_one_k_per_batch():
 
 
 @pytest.mark.parametrize("unit", ["word", "token"])
-def test_unread_source_changes_nothing_in_the_parallel_pass(unit):  # F6
+def test_unread_source_changes_nothing_in_the_parallel_pass(unit):
     model = toy.model(unit=unit)
     model.model.length_head.output.weight.data[40:].normal_()  # guess long, so that there is a future to fill
     target = ["one two three four five six"]
@@ -156,7 +157,7 @@ def test_unread_source_changes_nothing_in_the_parallel_pass(unit):  # F6
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_padding_changes_nothing(tokenizer, side):  # F4
+def test_padding_changes_nothing(tokenizer, side):
     model = toy.model()
     padded = tokenizer(SOURCES, padding=True, padding_side=side, return_tensors="pt")
     together = model(**padded, labels=toy.batch(SOURCES, TARGETS)["labels"], wait_k=1)
@@ -189,7 +190,7 @@ def test_left_padded_labels_and_long_sources_are_refused(tokenizer):
         toy.model(max_source_length=4)(**toy.batch(SOURCES, TARGETS))
 
 
-def test_checkpointing_leaves_gradients_unchanged():  # F28
+def test_checkpointing_leaves_gradients_unchanged():
     runs = []
     for checkpointing in (False, True):
         model, calls = toy.model(dropout=0.1).train(), []
@@ -207,3 +208,32 @@ def test_bfloat16_weights_score_and_decode(learned):
     batch = toy.batch(SOURCES, TARGETS, learned.tokenizer)
     assert model(**batch).loss.item() == pytest.approx(learned.model(**batch).loss.item(), rel=0.05)
     assert learned.tokenizer.batch_decode(model.generate(**batch), skip_special_tokens=True) == TARGETS
+
+
+@pytest.mark.parametrize("name", ["t5", "marian"])
+def test_attentions_are_those_of_the_original_on_each_prefix(pretrained, name):
+    original, tokenizer = originals.load(pretrained(name))
+    original.set_attn_implementation("eager")
+    model, task = originals.converted(pretrained(name)).model, originals.TASKS.get(name, "")
+    whole, prefix = (tokenizer(task + text, return_tensors="pt")["input_ids"] for text in ("one two six", "one"))
+    target, tasks = torch.tensor([[model.config.decoder_start_token_id, 5, 9]]), len(model.config.source_prefix_ids)
+    delays = torch.tensor([[prefix.shape[1] - 1, whole.shape[1], whole.shape[1]]]) - tasks
+    ours = model(whole, decoder_input_ids=target, delays=delays, output_attentions=True)
+    late, early = (original(ids, decoder_input_ids=target, output_attentions=True) for ids in (whole, prefix))
+    torch.testing.assert_close(ours.encoder_attentions, late.encoder_attentions)
+    for field in ("decoder_attentions", "cross_attentions"):
+        for found, after, before in zip(ours[field], late[field], early[field], strict=True):
+            torch.testing.assert_close(found[:, :, 1:], after[:, :, 1:])
+            torch.testing.assert_close(found[:, :, 0, : before.shape[-1]], before[:, :, 0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"gated_future": True}, {"schedule": "mma-il"}], ids=str)
+def test_cross_attention_covers_the_pseudo_full_sentence_and_no_more(settings):
+    model, batch = toy.model(**settings), toy.batch(["eins zwei drei vier", "acht"], ["one two three", "eight nine"])
+    plain, output = model(**batch, wait_k=1), model(**batch, wait_k=1, output_attentions=True)
+    assert plain.cross_attentions is None and torch.equal(plain.logits, output.logits)
+    for weights in output.cross_attentions:
+        positions = torch.arange(weights.shape[-1])
+        beyond, unread = (positions >= limit[:, None, :, None] for limit in (output.predicted_lengths, output.delays))
+        torch.testing.assert_close(weights.sum(-1), torch.ones(weights.shape[:-1]))
+        assert not (weights * beyond).any() and (weights * unread).any()

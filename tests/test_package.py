@@ -54,14 +54,14 @@ def run(built, tmp_path):
     return lambda command: shell(command, tmp_path, environment)
 
 
-def test_the_wheel_holds_the_package_only_and_nothing_to_compile(built):  # F11
+def test_the_wheel_holds_the_package_only_and_nothing_to_compile(built):
     [wheel] = built.glob("laf_hf-*-py3-none-any.whl")
     files = zipfile.ZipFile(wheel).infolist()
     assert {re.split(r"[/-]", file.filename)[0] for file in files} == {"laf_hf"}
     assert 0 < sum(file.file_size for file in files if "/bundled/" in file.filename) <= 20_000_000
 
 
-def test_the_readmes_python_prints_what_it_says(run, built, tmp_path):  # F10
+def test_the_readmes_python_prints_what_it_says(run, built, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", README, re.DOTALL))
     (tmp_path / "readme.py").write_text(code + "\nimport laf_hf\nprint(laf_hf.__file__)", encoding="utf-8")
     *printed, origin = run("python readme.py").splitlines()
@@ -69,7 +69,7 @@ def test_the_readmes_python_prints_what_it_says(run, built, tmp_path):  # F10
     assert printed and printed == re.findall(r"^# (.*)$", code, re.MULTILINE)
 
 
-def test_the_readmes_commands_run(run, tmp_path):  # F10, F20
+def test_the_readmes_commands_run(run, tmp_path):
     for split in ("train", "test"):
         for side, language in enumerate(("de", "en")):
             lines = "".join(pair[side] + "\n" for pair in toy.pairs(20))

@@ -1,7 +1,9 @@
 """Adaptive policies, both encoders, and vocabularies that mark the starts of words."""
 
 import functools
+import random
 
+import fake
 import originals
 import pytest
 import torch
@@ -10,14 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from laf_hf import Translator
-from laf_hf.decoding.row import Proposal
 from laf_hf.policies import Action, AlignAtt, Confidence, LocalAgreement, Policy, Progress, Stability, Unit, WaitK
 from laf_hf.text.encoding import encode
+from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.train.adapting import adapted
 
 POLICIES = [WaitK(2), Confidence(0.05, max_lag=3), LocalAgreement(1), AlignAtt(1), Stability(0.5)]
 KINDS = ["causal", "bidirectional", "marian", "nllb", "t5", "t5-causal", "mma-il", "mma-h", "t5-mma-il"]
-sentences = st.lists(st.sampled_from([*toy.ENGLISH, "two,", "six."]), min_size=1, max_size=6).map(" ".join)
+WORDS = [*toy.ENGLISH, "two,", "six."]
+sentences = st.lists(st.sampled_from(WORDS), min_size=1, max_size=6).map(" ".join)
 
 
 @pytest.fixture(scope="module")
@@ -59,15 +62,23 @@ def test_a_batch_equals_live_streams(translators, kind, lines, policy, num_beams
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8)
-@given(start=sentences, endings=st.tuples(sentences, sentences), policy=st.sampled_from(POLICIES))
-def test_unread_words_change_nothing(translators, kind, start, endings, policy):
-    results = translators(kind).translate([f"{start} {ending}" for ending in endings], policy=policy)
-    early = [
-        [pair for pair in zip(item.text.split(), item.delays, strict=True) if pair[1] <= len(start.split())]
-        for item in results
-    ]
-    assert early[0] == early[1]
+def test_unread_words_change_nothing(translators, kind):
+    translator, draws, compared = translators(kind), random.Random(0), 0
+    bonus = 3.0 * torch.as_tensor(stored_vocabulary(translator.model).target.boundaries)
+    bonus[translator.config.eos_token_id] = -100
+
+    def keep_writing_short_words(_, scores):
+        return scores / scores[scores.isfinite()].std() + bonus
+
+    for policy in POLICIES * 2:
+        start, *endings = (" ".join(draws.choices(WORDS, k=size)) for size in (6, 1, 3))
+        results = translator.translate(
+            [f"{start} {ending}" for ending in endings], policy=policy, logits_processor=keep_writing_short_words
+        )
+        early = [[pair for pair in zip(item.words, item.delays, strict=True) if pair[1] <= 6] for item in results]
+        assert early[0] == early[1]
+        compared += len(early[0])
+    assert compared >= 5
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -103,24 +114,13 @@ def test_an_open_prefix_is_translated_as_the_original_would(pretrained):
         torch.testing.assert_close(ours[step], theirs, atol=1e-4, rtol=0)
 
 
-def scripted(monkeypatch, translator, text):
-    """Make the network propose `text`, whatever the source."""
-    script = [*encode(translator.tokenizer, [text], target=True)[0], translator.config.eos_token_id]
-
-    def next_logits(self, rows, tokens, positions, align=False):
-        ids = torch.tensor([script[position] for position in positions])
-        return 20.0 * torch.nn.functional.one_hot(ids, translator.config.target_vocab_size), [0] * len(rows)
-
-    monkeypatch.setattr("laf_hf.nn.incremental.IncrementalTransformer.next_logits", next_logits)
-
-
 @pytest.mark.parametrize(
     "target, delays",
     [("eins zwei drei vier", [1, 2, 3, 4]), ("eins zwei.", [1, 5]), ("eins Mr. drei", [1, 2, 3])],
 )
 def test_words_end_by_a_peek_and_a_prefix_gets_no_full_stop(pretrained, monkeypatch, target, delays):
     translator = originals.converted(pretrained("t5"))
-    scripted(monkeypatch, translator, target)
+    fake.install(monkeypatch, encode(translator.tokenizer, [target], target=True)[0])
     [result] = translator.translate("one two three four five.", wait_k=1)
     assert (result.text, result.delays) == (target, delays)
 
@@ -147,52 +147,37 @@ def test_local_agreement_writes_what_two_translations_share(monkeypatch, size, d
     assert (result.text, result.delays) == ("one two three four.", delays)
 
 
-@pytest.mark.parametrize(
-    "probability, repeats, attended, writes",
-    [
-        (0.99, 1, 9, False),
-        (0.9, 1, 8, True),
-        (0.3, 2, 8, False),
-        (0.3, 2, 7, True),
-        (0.7, 0, 5, True),
-        (0.5, 0, 1, False),
-    ],
-)
-def test_stability_adds_up_its_evidence(probability, repeats, attended, writes):
-    first = unit(probability, attended, repeats)
-    assert Stability().decide(Progress(9, 0, (first,))) is (Action.WRITE if writes else Action.DRAFT)
-    assert Stability().decide(Progress(9, 0, (first, unit(), unit()))) is Action.READ
+@pytest.mark.parametrize(("threshold", "delay"), [(0.9, 1), (1.6, 2), (2.4, 3), (3.2, 4)])
+def test_under_stability_a_word_that_never_changes_gains_evidence_with_each_read(monkeypatch, threshold, delay):
+    """As the manual has it: a sure word has 1, and a READ adds a half for outlasting it and a quarter for age."""
+    translator = toy.scripted(monkeypatch, toy.ids_of("one"))
+    [result] = translator.translate("eins zwei drei vier fünf sechs", policy=Stability(threshold))
+    assert (result.text, result.delays) == ("one", [delay])
 
 
 def test_a_change_resets_the_repeats_of_all_that_follows(learned, monkeypatch):
-    drafts = iter(toy.ids_of(text) for text in ("one two three", "one two three", "one six three", "one six three", ""))
-    script, seen = [], []
-
-    def propose(self, rows):
-        [row] = rows.values()
-        if not row.steps:
-            script[:] = [*next(drafts), learned.config.eos_token_id]
-        return [Proposal(script[len(row.steps)])]
+    drafts = ["one two three", "one two three", "one six three", "one six three", ""]
+    fake.install(monkeypatch, lambda source: toy.ids_of(drafts[len(source.words) - 1]))
+    seen = []
 
     class Watcher(Policy):
         def decide(self, progress):
             seen.append(progress.draft[-1].repeats)
             return Action.DRAFT
 
-    monkeypatch.setattr("laf_hf.decoding.engine.Engine._propose", propose)
     learned.translate("eins zwei drei vier fünf", policy=Watcher())
     assert seen == [0, 0, 0, 1, 1, 1, 2, 0, 0, 3, 1, 1]
 
 
 @pytest.mark.parametrize("policy", ["confidence", "local-agreement", "align-att", "stability"])
-def test_a_higher_dial_waits_longer_on_a_trained_model(bundled, policy):
+def test_a_higher_threshold_waits_longer_on_a_trained_model(bundled, policy):
     lines = [
         "Ein Mann in einem blauen Hemd steht auf einer Leiter und putzt ein Fenster.",
         "Ich habe das Buch gestern gelesen.",
     ]
-    dials = (0.1, 0.9) if policy == "confidence" else (1, 4)
+    thresholds = (0.1, 0.9) if policy == "confidence" else (1, 4)
     low, high = (
-        [d for item in bundled.translate(lines, policy=policy, threshold=t) for d in item.delays] for t in dials
+        [d for item in bundled.translate(lines, policy=policy, threshold=t) for d in item.delays] for t in thresholds
     )
     assert sum(low) / len(low) < sum(high) / len(high)
 
@@ -224,7 +209,7 @@ def test_beams_leave_committed_words_alone(translators):
         ({"num_beams": 10**6}, "at most 64"),
     ],
 )
-def test_wrong_dials_are_refused(learned, options, message):
+def test_wrong_thresholds_are_refused(learned, options, message):
     for call in (functools.partial(learned.translate, "eins"), learned.stream):
         with pytest.raises(ValueError, match=message):
             call(**options)

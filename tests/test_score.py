@@ -63,7 +63,7 @@ def test_a_log_as_people_save_it(scored, laf, tmp_path):
     ("text", "language", "tokenizer"),
     [("今天天气很好", None, "zh"), ("วันนี้อากาศดี", None, "char"), ("abcde", "zh-TW", "zh")],
 )
-def test_a_log_in_characters_is_recognised(scored, text, language, tokenizer):  # F19
+def test_a_log_in_characters_is_recognised(scored, text, language, tokenizer):
     line = LINE | {"prediction": text, "reference": text, "delays": [3] * len(text), "elapsed": None}
     row = scored([line], *["--target-lang", language] * bool(language))
     assert row["AP"] == pytest.approx(0.5) and row["latency_unit"] == "char" and f"tok:{tokenizer}|" in row["signature"]

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from laf_hf import Translator
-from laf_hf.segmentation.segmenter import Segmenter
-from laf_hf.segmentation.tagger import Tagger
+from laf_hf.talk.segmenter import AutoSegmenter
+from laf_hf.talk.tagger import Tagger
 from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.words import SourceWord
@@ -43,7 +43,7 @@ def sentences(words):
 
 def cut(text, language, tagger=None):
     """The words with | at each end that is known at once, and || where the next word had to tell."""
-    segmenter, out = Segmenter(language, tagger), []
+    segmenter, out = AutoSegmenter(language, tagger), []
     for word in split_words(text):
         for words, ends in segmenter.push(SourceWord(word, [])):
             out += [*(item.text for item in words), *["|" if words else "||"] * ends]
@@ -90,7 +90,7 @@ def test_the_bundled_model_finds_the_ends_of_unpunctuated_speech(bundled):
 
 
 @given(pieces, st.integers(1, 5), st.booleans())
-def test_pushes_of_any_size_give_the_same_words_and_count_all_lag(bundled, source, size, final):  # F35
+def test_pushes_of_any_size_give_the_same_words_and_count_all_lag(bundled, source, size, final):
     stream, words = bundled.stream(wait_k=2), []
     for start in range(0, len(source), size):
         pushed = min(start + size, len(source))
@@ -103,7 +103,7 @@ def test_pushes_of_any_size_give_the_same_words_and_count_all_lag(bundled, sourc
 
 @given(pieces)
 def test_the_segmenter_loses_no_word_and_holds_back_one_at_most(bundled, source):
-    segmenter, out = Segmenter("de", bundled._tagger), []
+    segmenter, out = AutoSegmenter("de", bundled.runtime.tagger), []
     for count, word in enumerate(source, start=1):
         out += [item.text for words, _ in segmenter.push(SourceWord(word, [])) for item in words]
         assert out == source[: len(out)] and len(out) >= count - 1
@@ -116,13 +116,13 @@ def test_a_sentence_is_cut_at_a_length(word, size):
 
 
 @pytest.mark.parametrize("segmentation", ["auto", "manual"])
-def test_nothing_is_dropped_and_nothing_grows(segmentation):  # F30, F31
+def test_nothing_is_dropped_and_nothing_grows(segmentation):
     translator = Translator.from_pretrained(toy.FORMAT_1)
     translator.config.max_source_length = 7
     stream, words, sizes = translator.stream(wait_k=2, segmentation=segmentation), [], []
     for _ in range(4):
         words += spoken(stream, " ".join(toy.GERMAN * 12))
-        caches = stream._engine._network.caches
+        caches = stream._talk.engine.backend.decoder.caches
         sizes.append((footprint(stream._talk), caches[0].data.shape))
     assert texts([*words, *stream.flush()]) == toy.ENGLISH * 48
     assert sizes[-1][0] < sizes[0][0] + 1000 and sizes[-1][1] == sizes[0][1]
@@ -150,7 +150,7 @@ def test_a_missed_end_costs_little_silence_and_the_rest_is_translated(monkeypatc
     ]
 
 
-def test_a_long_pause_ends_the_sentence_once(learned):  # F32
+def test_a_long_pause_ends_the_sentence_once(learned):
     stream = learned.stream(wait_k=5)
     assert stream.push("sieben acht") == stream.pause(0.5) == []
     assert texts(stream.pause(1)) == ["seven", "eight"] and stream.pause(9) == []
@@ -173,10 +173,10 @@ def test_a_draft_foretells_the_rest_and_commits_nothing(bundled, source, tentati
     rest = [*plain.push(" ".join(tentative[:6])), *plain.flush()]
     assert draft.split() == texts(rest)
     assert [*drafting.push(" ".join(tentative[:6])), *drafting.flush()] == rest
-    assert drafting._engine.rows_in_flight == 0
+    assert drafting._talk.engine.in_flight == 0
 
 
-def test_a_recogniser_may_change_only_what_is_not_stable(learned):  # F33
+def test_a_recogniser_may_change_only_what_is_not_stable(learned):
     stream = learned.stream(wait_k=1)
     assert stream.revise("eins zwei") == [] and stream.draft() == "one two"
     assert texts(stream.revise("eins drei vier", stable=1)) == ["one"] and stream.draft() == "three four"
@@ -209,7 +209,7 @@ def test_a_segmenter_needs_a_folder_and_sentences(refused, tmp_path):
 
 def test_a_damaged_or_newer_segmenter_is_refused(bundled, tmp_path):
     path = shutil.copytree(toy.FORMAT_1, tmp_path / "model") / "segmenter.safetensors"
-    bundled._tagger.save(path.parent)
+    bundled.runtime.tagger.save(path.parent)
     save_file({name: tensor.clone() for name, tensor in load_file(path).items()}, path, {"format_version": "2"})
     with pytest.raises(ValueError, match="format 2 .* upgrade"):
         Translator.from_pretrained(path.parent)

@@ -17,8 +17,8 @@ from serving import Address, ask, receive, said, served, until
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from laf_hf import Translator
-from laf_hf.decoding.engine import Engine
-from laf_hf.graphs.passes import GraphPasses
+from laf_hf.backends.native.backend import NativeBackend
+from laf_hf.backends.native.onnx.passes import GraphPasses
 
 TALK = "Zwei Hunde spielen im Schnee. Eine Frau liest am 3. Mai ein Buch. ein mann geht über die straße ein kind lacht"
 NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
@@ -41,7 +41,7 @@ def metrics(server):
 
 
 def is_empty(server):
-    return server.service.streams == server.service.batcher.engine.rows_in_flight == 0
+    return server.service.streams == server.service.batcher.engine.in_flight == 0
 
 
 def denial(server, **options):
@@ -63,20 +63,20 @@ def test_streams_share_steps_and_each_equals_its_solo_run(model, bundled, pretra
         settings = settings[:3]
     talks = [words[start:] + words[:start] for start in range(len(settings))]
     expected = [solo(translator, talk, **setting) for talk, setting in zip(talks, settings, strict=True)]
-    batches, propose = [], Engine._propose
+    batches, score = [], NativeBackend.score
 
-    def watched(engine, rows):
-        batches.append((len(rows), threading.current_thread().name))
-        return propose(engine, rows)
+    def watched(backend, slots, *rest):
+        batches.append((len(slots), threading.current_thread().name))
+        return score(backend, slots, *rest)
 
-    monkeypatch.setattr(Engine, "_propose", watched)
+    monkeypatch.setattr(NativeBackend, "score", watched)
     with served(translator) as server, ExitStack() as stack:
         clients, draws = [stack.enter_context(server.stream(**setting)) for setting in settings], random.Random(0)
         for place in range(len(words)):
             for client, talk in zip(clients, talks, strict=True):
                 client.send(json.dumps({"text": talk[place], "tentative": "Hund" if draws.random() < 0.1 else None}))
         assert [[receive(client)["words"] for _ in words] for client in clients] == expected
-        assert isinstance(server.service.batcher.engine._network.passes, GraphPasses) == (model != "mma")
+        assert isinstance(server.service.batcher.engine.backend.decoder.passes, GraphPasses) == (model != "mma")
     assert max(batches)[0] > 1 and {thread for _, thread in batches} == {"laf-batcher"}
 
 
@@ -164,7 +164,7 @@ def test_a_dropped_connection_frees_its_rows(server):
             ask(lost, text="acht")
             lost.send(json.dumps({"text": "eins " * 150, "tentative": "zwei " * 150}))
             lost.socket.shutdown(socket.SHUT_RDWR)
-        until(lambda: (server.service.streams, server.service.batcher.engine.rows_in_flight) == (1, 0))
+        until(lambda: (server.service.streams, server.service.batcher.engine.in_flight) == (1, 0))
         assert said(ask(good, text="eins zwei", final=True)) == "one two"
 
 
@@ -179,7 +179,7 @@ def test_a_slow_reader_is_dropped_and_harms_nobody(learned, monkeypatch):
                 slow.send("x")
             assert said(ask(good, text="eins zwei", final=True)) == "one two"
             until(lambda: ("laf_refusals_total", "slow_reader") in metrics(server))
-            until(lambda: (server.service.streams, server.service.batcher.engine.rows_in_flight) == (1, 0))
+            until(lambda: (server.service.streams, server.service.batcher.engine.in_flight) == (1, 0))
 
 
 def test_an_idle_stream_is_flushed_and_a_full_server_refuses(learned):
@@ -201,7 +201,7 @@ def test_a_failed_step_ends_only_the_streams_in_it_and_logs_no_text(server, monk
     with server.stream() as idle, server.stream(wait_k=1) as busy:
         ask(idle, text="eins zwei")
         with monkeypatch.context() as patch:
-            patch.setattr(Engine, "_propose", fail)
+            patch.setattr(NativeBackend, "score", fail)
             assert ask(busy, text="geheim")["error"] == "internal"
         assert said(ask(idle, final=True)) == "one two"
     assert "RuntimeError" in caplog.text and "geheim" not in caplog.text

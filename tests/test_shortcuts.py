@@ -6,9 +6,9 @@ import torch
 import toy
 from torch.nn import functional
 
-from laf_hf.decoding.engine import Engine
+from laf_hf.backends.native.passes import Passes
+from laf_hf.decoding.lookahead import Lookahead
 from laf_hf.nn.linear import large_linear
-from laf_hf.nn.passes import Passes
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 1), (2, 9), (64,), (5, 20)])
@@ -32,12 +32,9 @@ def test_guessing_ahead_saves_passes_and_changes_nothing(t5_small, monkeypatch, 
         return translator.translate("We have never seen the old bridge.", **options), len(passes)
 
     guessed, few = run()
-    monkeypatch.setattr(Engine, "_expected", lambda engine, slot, row: [row.target[-1]])
-    fused, more = run()
-    monkeypatch.setattr(Engine, "_expected", lambda *_: [])
-    plain, most = run()
-    assert guessed == fused == plain
-    assert few < more < most
+    monkeypatch.setattr(Lookahead, "guess", lambda *_: [])
+    plain, more = run()
+    assert guessed == plain and few < more
 
 
 def test_words_of_unequal_length_are_encoded_without_padding():
@@ -54,7 +51,7 @@ def test_words_of_unequal_length_are_encoded_without_padding():
 def test_no_unreserved_cache_entry_is_read(monkeypatch, settings):
     translator, sources = toy.translator(**settings), ["eins zwei", " ".join(toy.GERMAN), "drei"]
     expected = translator.translate(sources, num_beams=2)
-    monkeypatch.setattr("laf_hf.nn.cache._FIRST_CAPACITY", 4)
+    monkeypatch.setattr("laf_hf.backends.native.cache._FIRST_CAPACITY", 4)
     torch.use_deterministic_algorithms(True)  # fills new memory with NaN
     try:
         assert translator.translate(sources, num_beams=2) == expected

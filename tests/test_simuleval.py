@@ -37,7 +37,7 @@ def lines_of(folder):
     ("flags", "setting"),
     [(["--wait-k", 2], "wait-2"), (["--model", toy.FORMAT_2, "--threshold", 0.4], "mma-0.4")],
 )
-def test_the_agent_gives_our_text_delays_and_scores(laf, tmp_path, flags, setting):  # F16
+def test_the_agent_gives_our_text_delays_and_scores(laf, tmp_path, flags, setting):
     pairs = PAIRS if setting == "wait-2" else toy.pairs(5, seed=4)
     _, source, _, reference = toy.write_corpus(tmp_path, pairs)
     laf("evaluate", "--source", source, "--reference", reference, "--output-dir", tmp_path / "ours", *flags)

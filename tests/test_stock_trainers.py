@@ -18,7 +18,7 @@ def trainer(translator, folder, **options):
     )
 
 
-def test_the_length_head_trains_or_training_is_refused_with_the_remedy(tmp_path):  # F26
+def test_the_length_head_trains_or_training_is_refused_with_the_remedy(tmp_path):
     translator = toy.translator()
     head = translator.model.model.length_head.output.weight
     before = head.detach().clone()
@@ -29,7 +29,7 @@ def test_the_length_head_trains_or_training_is_refused_with_the_remedy(tmp_path)
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-def test_predict_with_generate_equals_translate(tmp_path, labelled):  # F27
+def test_predict_with_generate_equals_translate(tmp_path, labelled):
     translator = toy.translator()
     tokenizer = translator.tokenizer
     pairs = [*toy.pairs(4), (" ".join(toy.GERMAN * 2), " ".join(toy.ENGLISH * 4))]

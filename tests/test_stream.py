@@ -33,7 +33,7 @@ def test_translate_equals_a_stream_fed_word_by_word(translator, lines, k):
 
 
 @given(translators, st.lists(st.lists(words, min_size=1, max_size=4), min_size=1, max_size=4), lags)
-def test_chunking_changes_delays_but_not_text(translator, chunks, k):  # F35
+def test_chunking_changes_delays_but_not_text(translator, chunks, k):
     stream, committed, pushed = translator.stream(wait_k=k, segmentation="manual"), [], 0
     for number, chunk in enumerate(chunks, start=1):
         pushed += len(chunk)
@@ -45,7 +45,7 @@ def test_chunking_changes_delays_but_not_text(translator, chunks, k):  # F35
 
 
 @given(translators, st.lists(words, min_size=1, max_size=6), sentences, sentences, lags)
-def test_unread_source_never_changes_what_was_written(translator, prefix, first, second, k):  # F6
+def test_unread_source_never_changes_what_was_written(translator, prefix, first, second, k):
     results = translator.translate([f"{' '.join(prefix)} {rest} null" for rest in (first, second)], wait_k=k)
     alone = texts(translator.stream(wait_k=k, segmentation="manual").push(" ".join(prefix)))
     for result in results:
@@ -54,7 +54,7 @@ def test_unread_source_never_changes_what_was_written(translator, prefix, first,
 
 
 @pytest.mark.parametrize("options", [{"wait_k": 1}, {"wait_k": 3}, {"policy": "full"}])
-def test_batched_equals_alone_equals_generate(bundled, options):  # F9
+def test_batched_equals_alone_equals_generate(bundled, options):
     long = "Ein Mann sitzt auf einer Bank und liest eine Zeitung, " * 4
     lines = ["Danke.", "Zwei Kinder spielen mit einem roten Ball.", long, ""]
     together = bundled.translate(lines, **options)
@@ -69,20 +69,20 @@ def test_more_lines_than_slots_keep_their_order(learned):
 
 
 @pytest.mark.parametrize("length", [0, 1, 4, 5, 6])
-def test_sentences_around_k(learned, length):  # F3
+def test_sentences_around_k(learned, length):
     [result] = learned.translate([" ".join(toy.GERMAN[:length])], wait_k=5)
     assert result.text.split() == toy.ENGLISH[:length]
     assert result.delays == [min(5 + index, length) for index in range(length)]
     assert result.finish_reason == "eos"
 
 
-def test_each_word_comes_out_on_the_push_that_allows_it(learned):  # F35
+def test_each_word_comes_out_on_the_push_that_allows_it(learned):
     stream = learned.stream(wait_k=3)
     pushes = [texts(stream.push(word, final=word == "sechs")) for word in COUNT.split()]
     assert pushes == [[], [], ["one"], ["two"], ["three"], ["four", "five", "six"]]
 
 
-def test_an_early_end_of_sentence_is_a_read(monkeypatch):  # F5
+def test_an_early_end_of_sentence_is_a_read(monkeypatch):
     translator = toy.scripted(monkeypatch, toy.ids_of("one two three four"))
     stream = translator.stream(wait_k=3)
     pushes = [texts(stream.push("eins")) for _ in range(13)]
@@ -92,7 +92,7 @@ def test_an_early_end_of_sentence_is_a_read(monkeypatch):  # F5
 
 
 @pytest.mark.parametrize("guess", [1, 500])
-def test_a_wrong_length_neither_cuts_nor_pads(guess):  # F5
+def test_a_wrong_length_neither_cuts_nor_pads(guess):
     model, ids = toy.model(max_source_length=512), toy.ids_of("one two three four five six")
     model.model.length_head.register_forward_hook(
         lambda _, __, logits: logits.index_fill(-1, torch.tensor(guess - 1), 1e4)
@@ -129,7 +129,7 @@ def test_a_model_that_never_stops_is_bounded_by_the_source(monkeypatch, tokenize
 @pytest.mark.parametrize(
     ("target", "words"), [("Das Komitee empfahl",) * 2, ("サーバー 😀 สวัสดี", "サ ー バ ー 😀 ส วั ส ดี")]
 )
-def test_pieces_reach_the_caller_as_whole_words(monkeypatch, unit, target, words):  # F12, F34
+def test_pieces_reach_the_caller_as_whole_words(monkeypatch, unit, target, words):
     assert len(toy.ids_of(target)) > 6
     source = "eins " * 50
     translator = toy.scripted(monkeypatch, toy.ids_of(target), unit=unit)
@@ -138,13 +138,13 @@ def test_pieces_reach_the_caller_as_whole_words(monkeypatch, unit, target, words
     assert committed[-1].delay < 50
 
 
-def test_lag_counts_words_under_any_tokenizer(bundled):  # F13
+def test_lag_counts_words_under_any_tokenizer(bundled):
     for translator in (bundled, toy.translator(), toy.translator(unit="token")):
         [result] = translator.translate(["Die Donaudampfschifffahrt beginnt heute"], policy="full")
         assert set(result.delays) == {4}
 
 
-def test_flush_ends_a_sentence_once_and_the_stream_goes_on(learned):  # F32
+def test_flush_ends_a_sentence_once_and_the_stream_goes_on(learned):
     stream = learned.stream(wait_k=5)
     assert stream.flush() == stream.push("sieben acht") == []
     assert [(w.text, w.delay, w.source_span) for w in stream.flush()] == [("seven", 2, (0, 2)), ("eight", 2, (0, 2))]
@@ -180,7 +180,7 @@ def test_a_refused_push_loses_nothing(learned, word):
     assert texts(stream.push("vier", final=True)) == ["one", "two", "four"]
 
 
-def test_each_source_token_is_encoded_once_and_decoder_work_is_linear():  # F36
+def test_each_source_token_is_encoded_once_and_decoder_work_is_linear():
     translator, positions = toy.translator(max_source_length=512), {"encoder": 0, "decoder": 0}
     for name in positions:
 

@@ -12,10 +12,10 @@ from sacrebleu import BLEU
 from sacrebleu.significance import PairedTest
 
 from laf_hf.cli.main import main
+from laf_hf.evaluation.comparison import RESAMPLES, Curve, gain_at_equal_lag, resampled_bleu
 from laf_hf.evaluation.instances import Instance
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.policies import WaitK
-from laf_hf.study.comparison import RESAMPLES, Curve, gain_at_equal_lag, resampled_bleu
 from laf_hf.study.plan import read_study
 
 SYSTEMS = {
@@ -188,7 +188,7 @@ def test_the_oracle_decodes_as_a_model_whose_length_head_is_always_right():
     translator, sources = toy.translator(), [source for source, _ in toy.pairs(12, seed=3)]
     found = {}
     for oracle in (False, True):
-        simulation = Simulation(translator, sources, [["one"]] * len(sources), true_length=oracle)
+        simulation = Simulation(translator.runtime, sources, [["one"]] * len(sources), true_length=oracle)
         found[simulation.fingerprint(WaitK(1))] = [item.prediction for item in simulation.instances(WaitK(1), 0)]
     guessed, told = found.values()
     assert guessed != told

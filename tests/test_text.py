@@ -12,12 +12,12 @@ from laf_hf import LafConfig, Translator
 from laf_hf.text.encoding import encode
 from laf_hf.text.files import read_lines, read_parallel, read_references, read_test_set
 from laf_hf.text.live import arriving_words
-from laf_hf.text.marks import end_marks
 from laf_hf.text.scripts import has_unspaced, split_words
 from laf_hf.text.speech import as_recognised
-from laf_hf.text.words import WordCodec
+from laf_hf.text.vocabulary import end_marks
+from laf_hf.text.words import OwnCodec
 
-SPLIT = WordCodec(toy.tokenizer(), LafConfig()).split
+SPLIT = OwnCodec(toy.tokenizer(), LafConfig()).split
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1))))
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from(SPACES + "eins.\u200b\u180e\ufeff"), max_size=30)
 
@@ -59,13 +59,13 @@ def test_ways_of_saving_a_file(tmp_path, content):
     assert list(read_lines(tmp_path / "f")) == ["a", "", "b"]
 
 
-def test_only_lf_ends_a_line(tmp_path):  # F18
+def test_only_lf_ends_a_line(tmp_path):
     (tmp_path / "f").write_bytes("a\rb\u2028c\x0cd\x85e\n".encode())
     assert list(read_lines(tmp_path / "f")) == ["a\rb\u2028c\x0cd\x85e"]
 
 
 @pytest.mark.parametrize(("first", "second"), [(3, 4), (9, 2)])
-def test_unequal_files_give_both_counts(tmp_path, first, second):  # F18
+def test_unequal_files_give_both_counts(tmp_path, first, second):
     (tmp_path / "a").write_text("x\n" * first)
     (tmp_path / "b").write_text("x\n" * second)
     with pytest.raises(ValueError, match=f"a has {first} lines but .*b has {second}"):

@@ -41,7 +41,7 @@ def launch(*arguments):
     assert done.returncode == 0, done.stderr.decode()[-3000:]
 
 
-def test_a_tiny_model_learns_the_toy_task_with_no_network(laf, tmp_path, monkeypatch):  # F20, F27
+def test_a_tiny_model_learns_the_toy_task_with_no_network(laf, tmp_path, monkeypatch):
     attempts = []
     monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments) or 1 / 0)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **_: attempts.append(arguments) or 1 / 0)
@@ -76,7 +76,7 @@ def test_a_tiny_model_learns_the_toy_task_with_no_network(laf, tmp_path, monkeyp
         ["--policy=mma-h", "--unit=token"],
     ],
 )
-def test_each_schedule_trains_and_decodes(laf, corpus, tmp_path, flags):  # F8
+def test_each_schedule_trains_and_decodes(laf, corpus, tmp_path, flags):
     laf(*TRAIN, *corpus, *flags, "--max-steps=5", "--logging-steps=1", "--output-dir", tmp_path)
     translator = Translator.from_pretrained(tmp_path)
     assert f"--policy={translator.model.config.schedule}" in flags
@@ -89,7 +89,7 @@ def test_each_schedule_trains_and_decodes(laf, corpus, tmp_path, flags):  # F8
 
 
 @pytest.mark.parametrize("policy", [["--policy=multipath"], QUIET_MMA])
-def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path, policy):  # F25, F26
+def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path, policy):
     corpus = toy.write_corpus(tmp_path, toy.pairs(8, longest=12))
     for size in (8, 2):
         split = [f"--per-device-train-batch-size={size}", f"--gradient-accumulation-steps={8 // size}"]
@@ -105,7 +105,7 @@ def test_accumulation_gives_the_gradient_of_one_batch(laf, tmp_path, policy):  #
     assert json.loads((whole / "config.json").read_text())["label_smoothing"] == 0.2
 
 
-def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):  # F25, F27, F28, F29
+def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):
     valid = toy.write_corpus(tmp_path, toy.pairs(5, seed=3), "valid")
     common = [*toy.TRAIN_FLAGS, *corpus, *valid, *SGD, "--policy=multipath", "--batch-tokens=130", "--max-steps=8"]
     common += ["--dropout=0", "--save-steps=1", "--save-total-limit=9", "--gradient-checkpointing"]
@@ -125,7 +125,7 @@ def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):  # F
 
 
 @pytest.mark.parametrize("flags", [["--gradient-checkpointing"], ["--policy=mma-h", "--length-loss-weight=0"]])
-def test_two_processes_equal_one_with_monotonic_heads(laf, corpus, tmp_path, flags):  # F25, F28
+def test_two_processes_equal_one_with_monotonic_heads(laf, corpus, tmp_path, flags):
     common = [*toy.TRAIN_FLAGS, *corpus, *SGD, *QUIET_MMA, *flags, "--batch-tokens=130", "--max-steps=3", "--dropout=0"]
     one, two = tmp_path / "one", tmp_path / "two"
     laf("train", *common, "--gradient-accumulation-steps=2", "--output-dir", one)
@@ -145,7 +145,7 @@ def test_the_latency_losses_take_over_from_the_guide(laf, corpus, tmp_path, monk
 
 
 @pytest.mark.parametrize("policy", [["--policy=multipath"], ["--policy=mma-il", "--latency-warmup-steps=6"]])
-def test_resume_is_exact_within_an_epoch_and_at_its_end(laf, corpus, tmp_path, policy):  # F29
+def test_resume_is_exact_within_an_epoch_and_at_its_end(laf, corpus, tmp_path, policy):
     common = [*TRAIN, *corpus, *policy, "--batch-tokens=260", "--max-steps=8", "--logging-steps=1"]
     common += ["--save-steps=1", "--save-total-limit=9"]
     whole = tmp_path / "whole"
@@ -222,7 +222,7 @@ def test_a_mistake_gets_one_line(refused, corpus, tmp_path, flags, cause):
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [
-        ("lerning_rate: 1", "did you mean 'learning_rate'"),  # F10
+        ("lerning_rate: 1", "did you mean 'learning_rate'"),
         ("max_steps: many", "'many'"),
         ("a: [", "not valid YAML"),
         ("- wait_k", "name: value"),

@@ -2,15 +2,17 @@
 
 import unicodedata
 
+import fake
 import pytest
 import toy
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from laf_hf import Translator
+from laf_hf import LafConfig, LafForSimultaneousTranslation, Translator
 from laf_hf.text.scripts import split_words
-from laf_hf.text.words import Revision, WordCodec, join_words
+from laf_hf.text.tokenizer import train_tokenizer
+from laf_hf.text.words import OwnCodec, join_words
 
 DIGITS = "零一二三四五六七八九"
 texts = st.lists(st.sampled_from([*"北京大学。ー ", "สวั", "eins", "3", "😀", "\t", "\u3000"]), max_size=10).map("".join)
@@ -19,8 +21,8 @@ texts = st.lists(st.sampled_from([*"北京大学。ー ", "สวั", "eins", "
 def ids_by_word(codec, text):
     words, ids = codec.read(text), []
     for index, word in enumerate(words):
-        chunk = codec.continuation(words[:index], word)
-        ids[len(ids) - (chunk.retracted if isinstance(chunk, Revision) else 0) :] = chunk
+        chunk = codec.chunk(words[:index], word)
+        ids[len(ids) - (chunk.replaces or 0) :] = chunk.ids
     return ids
 
 
@@ -53,7 +55,7 @@ def test_what_counts_as_a_word(text, words):
 @given(texts)
 def test_characters_one_at_a_time_give_the_ids_of_the_sentence(text):
     tokenizer = toy.tokenizer()
-    ids = ids_by_word(WordCodec(tokenizer, toy.model().config), text)
+    ids = ids_by_word(OwnCodec(tokenizer, toy.model().config), text)
     assert ids == toy.ids_of(text)
     assert tokenizer.decode(ids).split() == unicodedata.normalize("NFC", text).split()
 
@@ -61,23 +63,31 @@ def test_characters_one_at_a_time_give_the_ids_of_the_sentence(text):
 @settings(max_examples=100)
 @given(texts)
 def test_a_new_character_may_revise_the_pieces_of_a_pretrained_model(converted, text):
-    assert ids_by_word(converted._codec, text) == converted.tokenizer(text, add_special_tokens=False)["input_ids"]
+    assert (
+        ids_by_word(converted.runtime.codec, text) == converted.tokenizer(text, add_special_tokens=False)["input_ids"]
+    )
 
 
 @given(texts, st.integers(1, 3), st.booleans())
 def test_a_stream_fed_by_character_equals_translate(converted, text, k, own):
     translator = toy.translator(max_length_ratio=1, max_length_margin=3) if own else converted
     [whole] = translator.translate([text], wait_k=k)
-    stream, source, committed = translator.stream(wait_k=k, segmentation="manual"), translator._codec.read(text), []
+    stream, source, committed = (
+        translator.stream(wait_k=k, segmentation="manual"),
+        translator.runtime.codec.read(text),
+        [],
+    )
     for number, word in enumerate(source, start=1):
         committed += stream.push(" " * (not word.joined) + word.text, final=number == len(source))
     assert (join_words(committed), [word.delay for word in committed]) == (whole.text, whole.delays)
 
 
-def test_a_character_that_the_model_leaves_unfinished_is_not_shown(monkeypatch):  # F34
-    translator = toy.scripted(monkeypatch, [*toy.ids_of("北"), *toy.ids_of("京")[1:], *toy.ids_of("大")])
-    monkeypatch.setitem(translator._codec.__dict__, "_characters_per_token", 1)  # as if trained on Chinese
-    assert translator.translate(["eins " * 9])[0].text == "北大"
+def test_a_character_that_the_model_leaves_unfinished_is_not_shown(monkeypatch):
+    tokenizer = train_tokenizer(["北 大 eins"] * 9, vocab_size=280)
+    first, rare, last = tokenizer(["北", "京", "大"], add_special_tokens=False)["input_ids"]
+    fake.install(monkeypatch, [*first, *rare[1:], *last])
+    model = LafForSimultaneousTranslation(LafConfig(vocab_size=len(tokenizer), **toy.SHAPE))
+    assert Translator(model, tokenizer).translate(["eins " * 9])[0].text == "北大"
 
 
 @pytest.mark.parametrize("reverse", [False, True], ids=["from-chinese", "into-chinese"])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fake
 import torch
 
 from laf_hf import LafConfig, LafForSimultaneousTranslation, Translator
@@ -92,15 +93,8 @@ class Script:
 
 
 def scripted(monkeypatch, ids, **settings):
-    """A translator whose network proposes `ids`, whatever the source."""
-    script = Script(ids).ids
-
-    def next_logits(self, rows, tokens, positions, align=False):
-        return torch.nn.functional.one_hot(torch.tensor([script[at] for at in positions]), len(tokenizer())).float(), [
-            0
-        ] * len(rows)
-
-    monkeypatch.setattr("laf_hf.nn.incremental.IncrementalTransformer.next_logits", next_logits)
+    """A translator whose backend proposes `ids`, whatever the source."""
+    fake.install(monkeypatch, ids)
     return translator(**settings)
 
 

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from laf_hf.analysis.watching import WatchedEngine
-from laf_hf.decoding.row import Row
-from laf_hf.decoding.utterance import Utterance
+from laf_hf.analysis.watching import WatchedBackend
+from laf_hf.decoding.engine import Engine
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.policies.base import Policy
-from laf_hf.translator import Translation, Translator
-
-_ROWS = 64
-_LINES_IN_FLIGHT = 256
+from laf_hf.talk.lines import translate_line
+from laf_hf.talk.sentence_words import SentenceWords, SourceWords
+from laf_hf.talk.work import Work, run_together
+from laf_hf.translator import Translator
 
 
 @dataclass(frozen=True)
@@ -46,47 +45,42 @@ class Trace:
 
 def fits(translator: Translator, source: str) -> bool:
     """Whether the line is translated as one sentence, neither blank nor split at the length limit."""
-    codec = translator._codec
+    codec = translator.runtime.codec
     words = codec.read(source)
-    tokens = sum(len(codec.continuation(words[index - 1 : index], word)) for index, word in enumerate(words))
-    return 0 < tokens < translator.config.max_source_length
+    fitting = SourceWords.leading(codec, words)
+    return bool(fitting.word_of_token) and len(fitting.words) == len(words)
 
 
 def trace(
     translator: Translator, lines: Sequence[Instance], policy: Policy, true_length: bool = False
 ) -> Iterator[Trace]:
     """Translate the sources of `lines`, which must fit. `true_length` tells the model J in place of its guess."""
-    rules, codec = translator.model._rules(), translator._codec
-    for start in range(0, len(lines), _LINES_IN_FLIGHT):
-        group = lines[start : start + _LINES_IN_FLIGHT]
-        engine = WatchedEngine(translator.model.model, rules, min(_ROWS, len(group)))
-        started = []
-        for line in group:
-            utterance = Utterance(engine, policy, codec, true_length)
-            utterance.push(codec.read(str(line.source)), final=True)
-            started.append((line, utterance, utterance.segments[-1]))
-        for line, utterance, segment in started:
-            while utterance.is_in_flight:
-                engine.step()
-            translation = Translation.collected(str(line.source), utterance)
-            instance = instance_of(line.index, translation, len(segment.words), line.references)
-            words = [*segment.word_of_token, len(segment.words)]
-            yield _trace(instance, segment.row, words, engine.attention.pop(segment.row))
+    runtime, backend = translator.runtime, WatchedBackend(translator.model)
+    engine, settings = Engine(backend), runtime.settings(policy)
+
+    def traced(line: Instance) -> Work[Trace]:
+        talk = runtime.talk(engine, settings)
+        translation, [part] = yield from translate_line(talk, str(line.source), line.index + 1, true_length)
+        instance = instance_of(line.index, translation, len(part.words), line.references)
+        return _trace(instance, part, backend.attention[part.sentence.slot], runtime.model.config.eos_token_id)
+
+    return run_together(engine, map(traced, lines))
 
 
-def _trace(instance: Instance, row: Row, words: list[int], attention: Mapping[int, tuple]) -> Trace:
-    places = range(len(row.rules.config.target_prefix_ids), len(row.steps))
-    steps = row.steps[places.start :]
+def _trace(instance: Instance, part: SentenceWords, attention: Mapping[int, tuple], eos: int) -> Trace:
+    sentence, words = part.sentence, [*part.word_of_token, len(part.words)]
+    places = range(len(sentence.vocabulary.tag), len(sentence.target.steps))
+    steps = sentence.target.steps[places.start :]
     lengths = np.array([step.length for step in steps])
     read, future = np.zeros((len(steps), len(words))), np.zeros((len(steps), max(len(words), lengths.max())))
     for step, place in enumerate(places):
         for matrix, weights in zip((read, future), attention[place], strict=True):
             matrix[step, : len(weights)] = weights[: matrix.shape[1]]
-    ends = [end for end, _ in row.word_ends if end > places.start]
+    ends = [end for end, _ in sentence.target.word_ends if end > places.start]
     return Trace(
         instance,
-        row.source.ids,
-        [step.token for step in steps],
+        [*sentence.source.ids, eos],
+        sentence.target.tokens[places.start :],
         source_words=np.array(words),
         target_words=np.searchsorted(np.unique(ends), places, side="right"),
         delays=np.array([min(step.delay, len(words)) for step in steps]),  # a revision may shorten the source

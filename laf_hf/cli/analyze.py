@@ -12,6 +12,7 @@ from laf_hf.analysis.word_order import align, inversions, read_links
 from laf_hf.cli.systems import System, load_systems, systems_parser, target_language
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.instances import Instance
+from laf_hf.runtime.native import NativeRuntime
 from laf_hf.text.files import read_test_set
 
 _NO_ALIGNER = "it needs --alignment, or eflomal, which the `align` extra installs"
@@ -32,6 +33,8 @@ def run(argv: list[str]) -> None:
     firsts = [row[0] for row in references]
     links = read_links(args.alignment, sources, firsts) if args.alignment else None
     systems = load_systems(args)
+    if stock := [system.label for system in systems if not isinstance(system.translator.runtime, NativeRuntime)]:
+        raise ValueError(f"laf analyze watches our own network, and {stock[0]} runs through its stock class")
     lines = _lines(args, systems, sources, references)
     args.output_dir.mkdir(parents=True, exist_ok=True)
     alignment = args.alignment
@@ -57,7 +60,9 @@ def _lines(args: Namespace, systems: list[System], sources: list[str], reference
     for index, (source, given) in enumerate(zip(sources, references, strict=True)):
         try:
             if given[0] and all(fits(system.translator, source) for system in systems):
-                lines.append(Instance(index, "", [], len(systems[0].translator._codec.split(source)), given, source))
+                lines.append(
+                    Instance(index, "", [], len(systems[0].translator.runtime.codec.split(source)), given, source)
+                )
         except ValueError as error:
             raise ValueError(f"line {index + 1}: {error}") from None
     if not lines:

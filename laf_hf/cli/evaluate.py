@@ -9,12 +9,13 @@ from typing import Any
 
 from laf_hf.cli.parser import add_beams, add_convention
 from laf_hf.cli.systems import load_systems, systems_parser, target_language
-from laf_hf.decoding.engine import check_beams
+from laf_hf.decoding.sentence import check_beams
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import sweep
 from laf_hf.evaluation.table import print_table, write_table
 from laf_hf.evaluation.talks import sweep_talks
+from laf_hf.policies import Full
 from laf_hf.text.files import read_test_set
 from laf_hf.text.speech import as_recognised
 
@@ -33,7 +34,7 @@ def run(argv: list[str]) -> None:
         raise ValueError("--stream counts lag in words or characters: pass --latency-unit word")
     rows: list[dict[str, Any]] = []
     for label, translator, policies in systems:
-        simulation = Simulation(translator, sources, references, args.num_beams, args.speaking_rate)
+        simulation = Simulation(translator.runtime, sources, references, args.num_beams, args.speaking_rate)
         earlier, folder = rows, args.output_dir / label if len(systems) > 1 else args.output_dir
         for so_far in (sweep_talks if args.stream else sweep)(simulation, policies, convention, folder):
             rows = earlier + [{"model": label} | row for row in so_far]
@@ -68,6 +69,12 @@ def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool) -> N
     if find_spec("matplotlib") is None:
         logger.warning("No plot was drawn: it needs matplotlib, which the `plot` extra installs")
     else:
-        from laf_hf.evaluation.plot import plot_curves
+        from laf_hf.evaluation.plot import Mark, plot_curves
 
-        plot_curves(rows, folder / "quality-lag.png")
+        marks = []
+        for row in rows:
+            is_whole, value = row["policy"] == Full.name, row["threshold"] if row["wait_k"] is None else row["wait_k"]
+            curve = f"{row['model']}: " * several_models + ("whole sentences" if is_whole else row["policy"])
+            marks.append(Mark(curve, "" if value is None else f"{value:g}", row["LAAL"], row["BLEU"], is_whole))
+        unit = "source tokens" if rows[0]["latency_unit"] == "token" else "source words"
+        plot_curves(marks, "LAAL", unit, folder / "quality-lag.png")

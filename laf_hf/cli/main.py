@@ -17,7 +17,7 @@ _COMMANDS = {
     "train": "Train a model from flags or a YAML recipe",
     "train-segmenter": "Teach a model where the sentences of unpunctuated speech end",
     "evaluate": "Score quality and lag against references",
-    "score": "Score an instances.log again, or compare several",
+    "score": "Score logs again, compare them, or draw their curves",
     "analyze": "Report on position bias and length prediction",
     "study": "Train and score a set of recipes, and compare them at equal lag",
 }

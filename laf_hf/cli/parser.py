@@ -1,12 +1,16 @@
 """The flags that several commands share."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
 from laf_hf.evaluation.instances import UNITS
+from laf_hf.policies.plugins import named_policy
 from laf_hf.policies.selection import POLICY_NAMES
-from laf_hf.translator import QUANTIZATIONS, Translator
+from laf_hf.runtime.native import QUANTIZATIONS
+from laf_hf.translator import Translator
+
+POLICIES = f"{', '.join(POLICY_NAMES)}, or your own as module:Class"
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,10 +28,14 @@ def add_languages(parser: Parser) -> None:
     parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise")
 
 
+def add_prompt(parser: Parser) -> None:
+    parser.add_argument("--prompt", metavar="TEXT", help="an LLM's request or a T5's task, with {source} for the text")
+
+
 def add_policy(parser: Parser) -> None:
-    parser.add_argument("--policy", choices=POLICY_NAMES, help="when to write (default: the model's)")
+    parser.add_argument("--policy", type=_policy, metavar="P", help=f"when to write: {POLICIES} (default: the model's)")
     parser.add_argument("--wait-k", type=int, metavar="K", help="stay K words behind the source")
-    parser.add_argument("--threshold", type=float, metavar="T", help="an adaptive policy's dial: higher waits longer")
+    parser.add_argument("--threshold", type=float, metavar="T", help="of an adaptive policy: higher waits longer")
 
 
 def add_beams(parser: Parser) -> None:
@@ -50,15 +58,23 @@ def model_parser(command: str, description: str | None, several_models: bool = F
     parser.add_argument(
         "--model",
         nargs="+" if several_models else None,
-        help="a folder or a Hub id (default: the bundled German-English model)",
+        help="a folder, a Hub id, or auto to choose by the languages (default: bundled for de to en, else auto)",
     )
     add_languages(parser)
+    add_prompt(parser)
+    parser.add_argument("--dtype", help="such as bfloat16 (default: float32 on a CPU)")
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
     parser.add_argument("--quantize", choices=QUANTIZATIONS, help="decode faster on a CPU, with the int8 extra")
     return parser
 
 
 def load_translator(name: str | None, args: argparse.Namespace) -> Translator:
-    return Translator.from_pretrained(
-        name, source_lang=args.source_lang, target_lang=args.target_lang, device=args.device, quantize=args.quantize
-    )
+    flags = ("source_lang", "target_lang", "prompt", "dtype", "device", "quantize")
+    return Translator.from_pretrained(name, **{flag: getattr(args, flag) for flag in flags})
+
+
+def _policy(name: str) -> Any:
+    try:
+        return named_policy(name)
+    except ValueError as error:  # argparse would replace its message
+        raise argparse.ArgumentTypeError(str(error)) from error

@@ -1,45 +1,110 @@
-"""Score an instances.log from any toolkit. Several logs are compared with the first by paired bootstrap."""
+"""Score instances.logs from any toolkit. Logs are compared by paired bootstrap, and curves at equal lag."""
 
 import json
 import logging
+from argparse import Namespace
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from laf_hf.cli.parser import Parser, add_convention
-from laf_hf.evaluation.conventions import choose_convention
+from laf_hf.evaluation.conventions import Convention, choose_convention
+from laf_hf.evaluation.curves import Point, gains, points_at
 from laf_hf.evaluation.instances import Instance
 from laf_hf.evaluation.logs import LOG_NAME, read_log
 from laf_hf.evaluation.scores import paired_bootstrap, score
-from laf_hf.evaluation.table import print_table
+from laf_hf.evaluation.table import print_gains, print_table
+from laf_hf.policies import Full
 from laf_hf.text.files import read_references
 
 logger = logging.getLogger(__name__)
 
 
 def run(argv: list[str]) -> None:
-    parser = Parser("score", __doc__)
-    parser.add_argument("logs", nargs="+", type=Path, metavar="LOG", help=f"a log, or a folder with an {LOG_NAME}")
-    parser.add_argument("--reference", nargs="+", action="extend", metavar="F", help="use these in place of the log's")
-    parser.add_argument("--target-lang", metavar="CODE", help="picks BLEU's tokenizer (default: by the script)")
-    add_convention(parser)
-    parser.add_argument("--json", action="store_true", help="print a list with a row of scores for each log")
-    args = parser.parse_args(argv)
-
-    paths = [path / LOG_NAME if path.is_dir() else path for path in args.logs]
-    systems = [_read(path, args.reference) for path in paths]
-    for path, system in zip(paths[1:], systems[1:], strict=True):
-        _check_paired(paths[0], systems[0], path, system)
+    args = _parse(argv)
+    points = _points(args)
+    systems = [_read(point.path, args.reference) for point in points]
+    for point, system in zip(points[1:], systems[1:], strict=True):
+        _check_paired(points[0].path, systems[0], point.path, system)
     unit = args.latency_unit or (None if args.convention == "paper" else systems[0][0].unit)
     references = [reference for instance in systems[0] for reference in instance.references]
     convention = choose_convention(references, args.target_lang, args.convention, unit, args.tokenize)
-    rows = [{"log": str(path)} | score(system, convention) for path, system in zip(paths, systems, strict=True)]
+    rows = [{"log": str(point.path)} | score(item, convention) for point, item in zip(points, systems, strict=True)]
     if len(systems) > 1:
         rows = [row | test for row, test in zip(rows, paired_bootstrap(systems, convention), strict=True)]
+    compared = _compare_curves(args, points, rows, systems, convention) if points[0].curve is not None else {}
     if args.json:
         print(json.dumps(rows, indent=2))
         return
     print_table([row["log"] for row in rows], rows, "Log")
     if len(systems) > 1:
         print(f"+/- spans 95%, and p is against the first log. bootstrap[{rows[0]['bootstrap']}]")
+    if compared:
+        print_gains(compared, args.baseline or str(points[0].curve), convention.lag)
+
+
+def _parse(argv: list[str]) -> Namespace:
+    parser = Parser("score", __doc__)
+    parser.add_argument(
+        "logs", nargs="*", type=Path, metavar="LOG", help=f"a log, a folder with an {LOG_NAME}, or one of laf evaluate"
+    )
+    parser.add_argument(
+        "--curve", nargs="+", action="append", default=[], metavar=("NAME", "LOG"), help="name some logs as one curve"
+    )
+    parser.add_argument("--baseline", metavar="NAME", help="the curve to compare the others with (default: the first)")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves, as .png, .svg or .pdf")
+    parser.add_argument("--reference", nargs="+", action="extend", metavar="F", help="use these in place of the log's")
+    parser.add_argument("--target-lang", metavar="CODE", help="picks BLEU's tokenizer (default: by the script)")
+    add_convention(parser)
+    parser.add_argument("--json", action="store_true", help="print a list with a row of scores for each log")
+    args = parser.parse_args(argv)
+    if not args.logs and not args.curve:
+        raise ValueError("give a LOG, or --curve NAME LOG")
+    if lone := [curve[0] for curve in args.curve if len(curve) < 2]:
+        raise ValueError(f"--curve takes a name and then its logs, and got only {lone[0]!r}")
+    if args.plot and find_spec("matplotlib") is None:
+        raise ImportError("--plot needs matplotlib, which the `plot` extra installs")
+    return args
+
+
+def _points(args: Namespace) -> list[Point]:
+    """Either all lie on curves, or none does. A log that was given no curve lies on that of its policy."""
+    found = [(path, points_at(path)) for path in args.logs]
+    if sum(points[0].curve is not None for _, points in found) > 1:  # each folder may have the same policies
+        found = [(path, [Point(log, name and f"{path} {name}") for log, name in points]) for path, points in found]
+    points = [point for _, points in found for point in points]
+    points += [point for name, *paths in args.curve for path in paths for point in points_at(Path(path), name)]
+    if args.plot or args.baseline or any(point.curve is not None for point in points):
+        return [Point(point.path, point.curve or point.setting[0]) for point in points]
+    return points
+
+
+def _compare_curves(
+    args: Namespace, points: list[Point], rows: list[dict[str, Any]], systems: list[list[Instance]], scoring: Convention
+) -> dict[str, dict[str, float] | None]:
+    """Add its curve and that curve's gain to each row, and draw the plot if one is wanted."""
+    if rows[0]["BLEU"] is None:
+        raise ValueError(f"{points[0].path} has no references: give --reference")
+    if len({system[0].is_speech for system in systems}) > 1:
+        raise ValueError("some logs count lag in milliseconds and others in words, so they cannot share an axis")
+    for point, row in zip(points, rows, strict=True):
+        row["curve"] = point.curve
+    baseline = args.baseline or str(points[0].curve)
+    compared = gains(rows, systems, scoring, baseline)
+    for row in rows:
+        if row["curve"] != baseline:
+            gain = compared.get(row["curve"])
+            row["gain_at_equal_lag"] = None if gain is None else {"baseline": baseline, **gain}
+    if args.plot:
+        from laf_hf.evaluation.plot import Mark, plot_curves
+
+        marks = [
+            Mark(row["curve"], point.setting[1], row[scoring.lag], row["BLEU"], point.setting[0] == Full.name)
+            for point, row in zip(points, rows, strict=True)
+        ]
+        unit = "ms" if systems[0][0].is_speech else "source tokens" if scoring.unit == "token" else "source words"
+        plot_curves(marks, scoring.lag, unit, args.plot)
+    return compared
 
 
 def _read(path: Path, reference_files: list[str] | None) -> list[Instance]:

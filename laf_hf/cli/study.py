@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def run(argv: list[str]) -> None:
     args, flags = _parse(argv)
-    study = read_study(args.study, args.output_dir, parse_flags(flags))
+    study = read_study(args.study, args.output_dir, parse_flags(flags), args.own_policies, args.threshold or ())
     chosen, scorers = _chosen(study, args.only), _scorers(study, args.device)
     untrained = list(dict.fromkeys(item for system in chosen for item in system.all_runs if not item.is_trained))
     if args.plan:
@@ -49,7 +49,14 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     parser.add_argument("--plan", action="store_true", help="write and list the untrained runs' recipes, and stop")
     parser.add_argument("--accelerate-config", type=Path, metavar="F", help="train by `accelerate launch` with it")
     parser.add_argument("--device", help="where to score, such as cuda (default: cpu)")
+    own = "module:Class to score every system under; any other value is the flag of laf train"
+    parser.add_argument("--policy", action="append", default=[], metavar="P", help=own)
+    parser.add_argument("--threshold", nargs="+", type=float, metavar="T", help="the values to score module:Class at")
     args, flags = parser.parse_known_args(argv)
+    args.own_policies = [name for name in args.policy if ":" in name]
+    flags += [f"--policy={name}" for name in args.policy if ":" not in name]
+    if args.threshold and not args.own_policies:
+        raise ValueError("--threshold needs --policy module:Class; other thresholds go in the study's file")
     if args.jobs < 1:
         raise ValueError(f"--jobs must be at least 1, not {args.jobs}")
     if args.accelerate_config and args.jobs > 1:

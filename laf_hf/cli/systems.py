@@ -1,14 +1,14 @@
 """A test set, models and their settings: what `laf evaluate` and `laf analyze` both take."""
 
-import re
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import NamedTuple
 
-from laf_hf.cli.parser import Parser, load_translator, model_parser
+from laf_hf.cli.parser import POLICIES, Parser, load_translator, model_parser
 from laf_hf.evaluation.settings import choose_settings
+from laf_hf.evaluation.sweep import model_label
 from laf_hf.policies.base import Policy
-from laf_hf.policies.selection import POLICY_NAMES
+from laf_hf.policies.plugins import named_policy
 from laf_hf.translator import Translator
 
 
@@ -25,32 +25,34 @@ def systems_parser(command: str, description: str | None) -> Parser:
         "--reference", required=True, nargs="+", action="extend", metavar="F", help="its translations, line by line"
     )
     parser.add_argument("--output-dir", required=True, type=Path, help="where the results go")
-    parser.add_argument("--policy", nargs="+", choices=POLICY_NAMES, help="policies to run (default: the model's)")
+    parser.add_argument("--policy", nargs="+", metavar="P", help=f"each of {POLICIES} (default: the model's)")
     parser.add_argument("--wait-k", nargs="+", type=int, metavar="K", help="the values of k to run wait-k at")
     parser.add_argument(
         "--threshold",
         nargs="+",
-        type=_dial,
+        type=_threshold,
         metavar="[POLICY=]T",
-        help="the values of an adaptive policy's dial; name the policy if there are several, as in align-att=2",
+        help="the thresholds to run an adaptive policy at; name the policy if there are several, as in align-att=2",
     )
     return parser
 
 
 def load_systems(args: Namespace) -> list[System]:
     """All at once, so that a mistake in the last costs no decoding."""
+    for policy in args.policy or ():
+        named_policy(policy)  # before any model is loaded
     names = list(dict.fromkeys(args.model or [None]))
     translators = [load_translator(name, args) for name in names]
     configs = [translator.config for translator in translators]
     settings = choose_settings(configs, args.policy or [], args.wait_k or [], args.threshold or [])
-    return list(map(System, _labels(names), translators, settings))
+    return list(map(System, _labels(translators), translators, settings))
 
 
 def target_language(args: Namespace, systems: list[System]) -> str | None:
     return args.target_lang or next(filter(None, (system.translator.config.target_lang for system in systems)), None)
 
 
-def _dial(text: str) -> tuple[str, float]:
+def _threshold(text: str) -> tuple[str, float]:
     name, _, value = text.rpartition("=")
     try:
         return name, float(value)
@@ -58,11 +60,8 @@ def _dial(text: str) -> tuple[str, float]:
         raise ArgumentTypeError(f"expected a number, or POLICY=number, not {text!r}") from None
 
 
-def _labels(names: list[str | None]) -> list[str]:
-    """Each model's last name, in characters that mean nothing to a file system, a spreadsheet or a plot."""
-    labels = [
-        re.sub(r"[^\w.-]", "_", Path(name or "bundled").resolve().name).lstrip("_.-") or "model" for name in names
-    ]
+def _labels(translators: list[Translator]) -> list[str]:
+    labels = [model_label(translator.runtime) for translator in translators]
     if len({label.lower() for label in labels}) == len(labels):
         return labels
     return [f"{number}-{label}" for number, label in enumerate(labels, start=1)]

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from laf_hf.cli.parser import Parser
-from laf_hf.segmentation.tagger import TAGGER_NAME
+from laf_hf.talk.tagger import TAGGER_NAME
 from laf_hf.text.files import read_lines
 from laf_hf.train.tagging import train_tagger
 

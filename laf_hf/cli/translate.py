@@ -15,13 +15,14 @@ from tqdm import tqdm
 
 from laf_hf.cli.parser import add_beams, add_policy, load_translator, model_parser
 from laf_hf.policies.selection import select_policy
+from laf_hf.runtime.base import SEGMENTATIONS
 from laf_hf.stream import Stream, Word
 from laf_hf.subtitles.cues import FORMATS, cues, subtitles
 from laf_hf.subtitles.timing import commits
 from laf_hf.text.files import expecting_utf8, read_lines
 from laf_hf.text.live import arriving_words
 from laf_hf.text.words import join_words
-from laf_hf.translator import SEGMENTATIONS, Translation
+from laf_hf.translator import Translation
 
 Arrivals = Iterable[tuple[str, bool]]
 
@@ -32,10 +33,10 @@ def run(argv: list[str]) -> None:
     with nullcontext(sys.stdin.buffer) if from_stdin else open(args.file, "rb") as opened:
         source: Any = opened
         translator = load_translator(args.model, args)
-        policy = select_policy(translator.model.config, args.policy, args.wait_k, args.threshold)
+        policy = select_policy(translator.config, args.policy, args.wait_k, args.threshold)
         segmentation = args.segmentation or ("auto" if args.subtitles else "manual")
         stream = translator.stream(policy=policy, num_beams=args.num_beams, segmentation=segmentation)
-        arrivals = arriving_words(iter(source.read1, b""), translator._codec.split)
+        arrivals = arriving_words(iter(source.read1, b""), translator.runtime.codec.split)
         is_file = not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode)
         if args.subtitles:
             lines = io.TextIOWrapper(source, encoding="utf-8-sig")
@@ -44,7 +45,8 @@ def run(argv: list[str]) -> None:
             texts, unit = _by_sentence(stream, arrivals, args.json), "word"
         elif is_file:
             # All of a file is there already, so its lines can share batches. The result is the same.
-            results = translator._translations(read_lines(args.file), policy, args.num_beams)
+            settings = translator.runtime.settings(policy, num_beams=args.num_beams)
+            results = (line.translation for line in translator.runtime.lines(read_lines(args.file), settings))
             texts, unit = ((_as_json(result) if args.json else result.text) + "\n" for result in results), "line"
         else:
             texts, unit = _by_line(stream, arrivals, args.json), "word"

@@ -28,9 +28,14 @@ _DECODING: dict[str, Any] = {
 }
 
 
-def frame(config: Any, tokenizer: Any, source_lang: str | None, target_lang: str | None) -> framing.Framing:
-    """Settle the language pair, and set the tokenizer to it."""
-    pair = FAMILIES[config.model_type][1](config, tokenizer, source_lang, target_lang)
+def frame(
+    config: Any, tokenizer: Any, source_lang: str | None, target_lang: str | None, prefix: str | None = None
+) -> framing.Framing:
+    """Settle the language pair, and set the tokenizer to it. `prefix` replaces a T5's task text."""
+    if prefix is None:
+        pair = FAMILIES[config.model_type][1](config, tokenizer, source_lang, target_lang)
+    else:
+        pair = framing.prefixed(tokenizer, source_lang, target_lang, prefix)
     source, target = (code and short_code(code) for code in (pair.source_lang, pair.target_lang))
     return replace(pair, source_lang=source, target_lang=target)
 
@@ -44,13 +49,12 @@ def convert(original: Any, tokenizer: Any, pair: framing.Framing) -> LafForSimul
             f"this {family} model has tensors that laf-hf does not know: {', '.join(list(weights.left)[:3])}"
         )
     generation = original.generation_config
-    banned = [ids[0] for ids in generation.bad_words_ids or [] if len(ids) == 1] + (generation.suppress_tokens or [])
     starts = (generation.decoder_start_token_id, getattr(original.config, "decoder_start_token_id", None))
     fallback = tokenizer.eos_token_id if pair.target_prefix_ids else tokenizer.pad_token_id
     room = backbone.get("position_count", 2 * _MAX_SOURCE_LENGTH) - len(pair.source_prefix_ids)
     config = LafConfig(
         vocab_size=len(weights.ours["embed_tokens.weight"]),
-        backbone={"family": family, "banned_ids": banned, **backbone},
+        backbone={"family": family, "banned_ids": framing.banned_ids(generation), **backbone},
         max_source_length=min(_MAX_SOURCE_LENGTH, room),
         pad_token_id=tokenizer.pad_token_id,
         eos_token_id=tokenizer.eos_token_id,

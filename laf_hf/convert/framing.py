@@ -10,6 +10,7 @@ from laf_hf.text.languages import choose_language, is_single_language
 # The only languages that T5's vocabulary can spell.
 _T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
 _T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
+_MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:_\w+)?)>")
 _NLLB_CODE = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}")
 
 
@@ -40,12 +41,16 @@ def _marian_language(side: str, asked: str | None, stored: str | None) -> str | 
     return None if asked is None and "+" in stored else choose_language(side, asked, stored.split("+"))
 
 
-def tagged(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
-    """M2M100, NLLB and mBART-50: each side starts with its language's token."""
-    ids = getattr(tokenizer, "lang_code_to_id", None) or {
+def language_ids(tokenizer: Any) -> dict[str, int]:
+    """The token of each language that the tokenizer has one for."""
+    return getattr(tokenizer, "lang_code_to_id", None) or {
         token: index for token, index in tokenizer.get_added_vocab().items() if _NLLB_CODE.fullmatch(token)
     }
-    if not ids:
+
+
+def tagged(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
+    """M2M100, NLLB and mBART-50: each side starts with its language's token."""
+    if not (ids := language_ids(tokenizer)):
         raise ValueError(f"this {type(tokenizer).__name__} has no language codes")
     source, target = choose_language("source_lang", source, ids), choose_language("target_lang", target, ids)
     # So that `tokenizer(text)` and `tokenizer(text_target=...)` give what the model expects.
@@ -60,6 +65,8 @@ def tagged(config: Any, tokenizer: Any, source: str | None, target: str | None) 
 
 def t5(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
     """A task text before the source. The config lists T5's pairs; Flan-T5 takes any pair as an instruction."""
+    if tag := madlad_tag(tokenizer, target):
+        return prefixed(tokenizer, source, target, tag)
     tasks = (getattr(config, "task_specific_params", None) or {}).items()
     texts = {match.groups(): task.get("prefix", "") for name, task in tasks if (match := _T5_TASK.fullmatch(name))}
     if not texts or config.is_gated_act:
@@ -68,3 +75,20 @@ def t5(config: Any, tokenizer: Any, source: str | None, target: str | None) -> F
     source = choose_language("source_lang", source, {one for one, _ in texts})
     target = choose_language("target_lang", target, {other for one, other in texts if one == source})
     return Framing(source, target, encode(tokenizer, [texts[source, target]])[0])
+
+
+def madlad_tag(tokenizer: Any, target: str | None) -> str | None:
+    """MADLAD-400 is a T5 that is told its target by a tag such as `<2de>`. None for a model without those."""
+    tags = {match[1]: match[0] for piece in tokenizer.get_vocab() if (match := _MADLAD_TAG.fullmatch(piece))}
+    return tags[choose_language("target_lang", target, tags)] if tags else None
+
+
+def prefixed(tokenizer: Any, source: str | None, target: str | None, prefix: str) -> Framing:
+    """A T5 with this text before the source, whatever the pair."""
+    return Framing(source, target, tokenizer(prefix.strip(), add_special_tokens=False)["input_ids"])
+
+
+def banned_ids(generation_config: Any) -> list[int]:
+    """The single tokens that a model's generation config forbids."""
+    bad_words, suppressed = generation_config.bad_words_ids or [], generation_config.suppress_tokens or []
+    return [ids[0] for ids in bad_words if len(ids) == 1] + suppressed

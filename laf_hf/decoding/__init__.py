@@ -1,1 +1,1 @@
-"""The one decoding step, and the rows that it advances."""
+"""The one decoding step, and the sentences that it advances. It reaches a model only through a `Backend`."""

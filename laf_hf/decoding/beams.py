@@ -1,48 +1,87 @@
 """Beam search for what remains of a sentence once its source has ended."""
 
-from collections.abc import Callable
+from operator import itemgetter
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from laf_hf.decoding.row import Row
-from laf_hf.nn.incremental import IncrementalTransformer
+from laf_hf.backends.base import Backend, Slot
+from laf_hf.decoding.constraints import Constraints
+from laf_hf.decoding.sentence import Sentence
+from laf_hf.decoding.target import Proposal
 
-# Takes log-probabilities [N, V], each row's decoder inputs, and whether each row must start a word.
-Constrain = Callable[[Tensor, list[list[int]], list[bool]], Tensor]
+
+class Beam(NamedTuple):
+    """A continuation, its log-probability, and the place of the beam that it grew from."""
+
+    proposals: tuple[Proposal, ...] = ()
+    score: float = 0.0
+    parent: int = 0
+
+    @property
+    def tokens(self) -> list[int]:
+        return [proposal.token for proposal in self.proposals]
 
 
-def beam_search(
-    network: IncrementalTransformer, row: Row, slot: int, spare: list[int], constrain: Constrain
-) -> list[int]:
-    """The continuation of `row` with the best log-probability per token, with a beam in each of the `spare` slots."""
-    config, width, start = row.rules.config, len(spare), row.target
-    network.copy([slot] * width, spare, source=True)
-    beams: list[list[int]] = [[]]
-    scores = torch.zeros(1, device=network.device)
-    finished: list[tuple[float, list[int]]] = []
-    room = max(1, row.room)
-    for size in range(1, room + 1):
-        inputs = [start + beam for beam in beams]
-        logits, _ = network.next_logits(
-            spare[: len(beams)], [ids[-1] for ids in inputs], [len(ids) - 1 for ids in inputs]
-        )
-        log_probs = constrain(logits.float().log_softmax(-1), inputs, [size == 1 and row.must_start_word] * len(beams))
-        totals = (scores[:, None] + log_probs).flatten()
-        # Twice the width, so that enough go on even if each beam could also end here.
-        best, places = totals.topk(min(2 * width, len(totals)))
-        length = len(config.target_prefix_ids) + size
-        going: list[tuple[float, int, list[int]]] = []
-        for rank, (total, place) in enumerate(zip(best.tolist(), places.tolist(), strict=True)):
-            parent, token = divmod(place, log_probs.shape[1])
-            if token == config.eos_token_id or size == room:
-                if rank < width:
-                    finished.append((total / length, [*beams[parent], token]))
-            elif len(going) < width:
-                going.append((total, parent, [*beams[parent], token]))
-        finished = sorted(finished, reverse=True)[:width]
-        if not going or (len(finished) == width and going[0][0] / length <= finished[-1][0]):
-            break
-        network.copy([spare[parent] for _, parent, _ in going], spare[: len(going)], source=False)
-        scores, beams = scores.new_tensor([total for total, _, _ in going]), [beam for _, _, beam in going]
-    return finished[0][1]
+def beam_search(backend: Backend, constraints: Constraints, sentence: Sentence) -> None:
+    """Complete `sentence` with the continuation that has the best log-probability per token."""
+    width, room, vocabulary = sentence.settings.num_beams, max(1, sentence.room), backend.vocabulary
+    beams, slots = [Beam()], [backend.fork(sentence.slot)]
+    finished: list[tuple[float, Beam]] = []
+    try:
+        for size in range(1, room + 1):
+            log_probs = _next_log_probs(backend, constraints, sentence, beams, slots)
+            length, going = len(vocabulary.tag) + size, list[Beam]()
+            # Each beam may end in several ways, and enough candidates must be left to go on.
+            for rank, beam in enumerate(_best(beams, log_probs, (1 + len(vocabulary.end_ids)) * width, sentence)):
+                *before, last = sentence.target.tokens + beam.tokens
+                if vocabulary.ends(before, last) or size == room:
+                    if rank < width:
+                        finished.append((beam.score / length, beam))
+                elif len(going) < width:
+                    going.append(beam)
+            finished = sorted(finished, key=itemgetter(0), reverse=True)[:width]
+            if not going or (len(finished) == width and going[0].score / length <= finished[-1][0]):
+                break
+            beams, slots = going, _inherited_slots(backend, slots, [beam.parent for beam in going])
+    finally:
+        for slot in slots:
+            backend.close(slot)
+    sentence.complete(finished[0][1].proposals)
+
+
+def _next_log_probs(
+    backend: Backend, constraints: Constraints, sentence: Sentence, beams: list[Beam], slots: list[Slot]
+) -> Tensor:
+    """[beams, V]."""
+    targets = [sentence.target.tokens + beam.tokens for beam in beams]
+    logits = backend.score(slots, targets, list(map(len, targets)), [sentence.needs] * len(slots)).logits
+    log_probs = logits.float().log_softmax(-1)
+    constraints.apply(log_probs, [sentence.must_start_word and not beam.proposals for beam in beams])
+    if sentence.settings.processors:
+        for target, row in zip(targets, log_probs, strict=True):
+            constraints.process(sentence, target, row)
+    return log_probs
+
+
+def _best(beams: list[Beam], log_probs: Tensor, count: int, sentence: Sentence) -> list[Beam]:
+    """The `count` likeliest ways to add a token to one of the beams, the best first."""
+    totals = (log_probs.new_tensor([beam.score for beam in beams])[:, None] + log_probs).flatten()
+    scores, places = totals.topk(min(count, len(totals)))
+    grown = []
+    for score, place in zip(scores.tolist(), places.tolist(), strict=True):
+        parent, token = divmod(place, log_probs.shape[1])
+        proposal = Proposal(token, scores=log_probs[parent] if sentence.settings.keeps_scores else None)
+        grown.append(Beam((*beams[parent].proposals, proposal), score, parent))
+    return grown
+
+
+def _inherited_slots(backend: Backend, slots: list[Slot], parents: list[int]) -> list[Slot]:
+    """A parent's first child takes over its slot, and each further child gets a fork."""
+    for parent, slot in enumerate(slots):
+        if parent not in parents:
+            backend.close(slot)
+    return [
+        backend.fork(slots[parent]) if parent in parents[:child] else slots[parent]
+        for child, parent in enumerate(parents)
+    ]

@@ -1,22 +1,22 @@
 """`generate()` on top of the engine: tensors in, tensors out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 from transformers.utils import ModelOutput
 
+from laf_hf.backends.base import Backend
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding.engine import Engine
-from laf_hf.decoding.row import Row
-from laf_hf.decoding.rules import Rules
-from laf_hf.nn.passes import Passes
-from laf_hf.nn.transformer import Transformer
+from laf_hf.decoding.reader import Reader
+from laf_hf.decoding.sentence import Sentence, Settings
 from laf_hf.policies.base import Policy
+from laf_hf.text.words import Chunk
 
 
 @dataclass
@@ -28,28 +28,31 @@ class LafGenerateOutput(ModelOutput):
         delays: [B, I], g(i) in source tokens for each of `sequences[:, 1:]`; 0 at padding.
         predicted_lengths: [B, I], L_i in source tokens, likewise. It equals g(i) in a model without LAF.
         finish_reasons: `"eos"` or `"length"` for each row.
+        scores: With `output_scores`, I tensors [B, V]: the processed scores from which each token was chosen, and 0 at
+            padding. They are logits, or log-probabilities where a beam search chose.
     """
 
     sequences: Tensor
     delays: Tensor | None = None
     predicted_lengths: Tensor | None = None
     finish_reasons: list[str | None] | None = None
+    scores: tuple[Tensor, ...] | None = None
 
 
-def batch_sources(config: LafConfig, input_ids: Tensor, attention_mask: Tensor | None) -> list[Iterator[list[int]]]:
+def batch_sources(config: LafConfig, input_ids: Tensor, attention_mask: Tensor | None) -> list[Iterator[Chunk]]:
     """Each row of a batch [B, J], padded on either side, as a source of one chunk."""
     if input_ids.dim() != 2 or not len(input_ids):
         raise ValueError(f"input_ids must have the shape [batch, length], not {list(input_ids.shape)}")
     mask = input_ids != config.pad_token_id if attention_mask is None else attention_mask.bool()
     sources = []
     for ids, real in zip(input_ids, mask, strict=True):
-        sentence = [token for chunk in checked_source(config, [ids[real]]) for token in chunk]
-        sources.append(iter([sentence]))
+        sentence = [token for chunk in checked_source(config, [ids[real]]) for token in chunk.ids]
+        sources.append(iter([Chunk(sentence, final=True)]))
     return sources
 
 
-def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[list[int]]:
-    """The caller's chunks as lists of ids, pulled one at a time, and closed by eos if they lack it.
+def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[Chunk]:
+    """The caller's chunks of ids, pulled one at a time. The source ends at eos, or when they run out.
 
     The model's task text or language tag is dropped from the first, since the network supplies its own.
     """
@@ -70,10 +73,11 @@ def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[list[in
                 f"the source is longer than max_source_length ({config.max_source_length} tokens); "
                 "split it, or use Translator, which does"
             )
-        yield ids
         if eos in ids:
+            yield Chunk(ids[:-1], final=True)
             return
-    yield [eos]
+        yield Chunk(ids)
+    yield Chunk([], final=True)
 
 
 def target_prefixes(config: LafConfig, ids: Tensor | None, mask: Tensor | None, rows: int) -> list[list[int]]:
@@ -93,41 +97,50 @@ def target_prefixes(config: LafConfig, ids: Tensor | None, mask: Tensor | None, 
 
 
 def generate(
-    network: Transformer,
-    rules: Rules,
+    backend: Backend,
     policy: Policy,
-    sources: Sequence[Iterator[list[int]]],
+    sources: Sequence[Iterator[Chunk]],
     prefixes: Sequence[list[int]],
     options: dict[str, Any],
-    logits_processor: Iterable[Callable[[Tensor, Tensor], Tensor]] | None,
+    logits_processor: Any,
     streamer: Any,
-) -> LafGenerateOutput:
-    """Decode one row for each source, to its end."""
+) -> list[Sentence]:
+    """Decode a sentence for each source, to its end."""
     if streamer is not None and len(sources) != 1:
         raise ValueError(f"streamer takes one sentence at a time, not a batch of {len(sources)}")
-    tag = len(rules.config.target_prefix_ids)
-    rows = [
-        Row(rules, policy, partial(next, source, None), prefix, _token_limit(options, tag + len(prefix)))
-        for source, prefix in zip(sources, prefixes, strict=True)
-    ]
-    process = partial(_process, list(logits_processor)) if logits_processor else None
     beams = 1 if options["num_beams"] is None else options["num_beams"]
-    engine = Engine(Passes(network), rules, len(rows), beams, process)
-    engine.join(rows)
+    keeps_scores = bool(options["output_scores"] and options["return_dict_in_generate"])
+    settings = Settings(policy, beams, [*_processors(options), *(logits_processor or ())], keeps_scores=keeps_scores)
+    engine, vocabulary, sentences = Engine(backend), backend.vocabulary, []
+    for source, prefix in zip(sources, prefixes, strict=True):
+        limit = _token_limit(options, len(vocabulary.tag) + len(prefix))
+        sentences.append(Sentence(backend, settings, Reader(vocabulary, source), prefix, limit))
+        engine.join(sentences[-1])
     if streamer is None:
-        engine.run()
+        while engine.step():
+            pass
     else:
-        _run_with_streamer(engine, rows[0], streamer)
+        _run_with_streamer(engine, sentences[0], streamer)
+    for sentence in sentences:
+        if sentence.error is not None:
+            raise sentence.error
+    return sentences
 
+
+def as_output(sentences: Sequence[Sentence], config: LafConfig, device: torch.device) -> LafGenerateOutput:
     def stack(values: list[list[int]], padding: int) -> Tensor:
-        padded = pad_sequence([torch.tensor(row) for row in values], batch_first=True, padding_value=padding)
-        return padded.to(network.embed_tokens.weight.device)
+        return pad_sequence([torch.tensor(row) for row in values], batch_first=True, padding_value=padding).to(device)
 
+    targets, scores = [sentence.target for sentence in sentences], None
+    if sentences[0].settings.keeps_scores:
+        kept: Any = [[step.scores for step in target.steps] for target in targets]
+        scores = pad_sequence(list(map(torch.stack, kept))).unbind()
     return LafGenerateOutput(
-        sequences=stack([row.target for row in rows], rules.config.pad_token_id),
-        delays=stack([[step.delay for step in row.steps] for row in rows], 0),
-        predicted_lengths=stack([[step.length for step in row.steps] for row in rows], 0),
-        finish_reasons=[row.finish_reason for row in rows],
+        sequences=stack([[config.decoder_start_token_id, *target.tokens] for target in targets], config.pad_token_id),
+        delays=stack([[step.delay for step in target.steps] for target in targets], 0),
+        predicted_lengths=stack([[step.length for step in target.steps] for target in targets], 0),
+        finish_reasons=[sentence.finish_reason for sentence in sentences],
+        scores=scores,
     )
 
 
@@ -145,22 +158,21 @@ def _token_limit(options: dict[str, Any], forced: int) -> int | None:
     return options["max_length"] - 1  # it counts the start token
 
 
-def _process(processors: list[Callable[[Tensor, Tensor], Tensor]], inputs: list[int], scores: Tensor) -> Tensor:
-    # Row by row, because rows stand at different positions and padding would mislead a processor.
-    ids, scores = torch.tensor([inputs], device=scores.device), scores[None]
-    for processor in processors:
-        scores = processor(ids, scores)
-    return scores[0]
+def _processors(options: dict[str, Any]) -> Iterator[Any]:
+    if options["repetition_penalty"] not in (None, 1):
+        yield RepetitionPenaltyLogitsProcessor(float(options["repetition_penalty"]))
+    if options["no_repeat_ngram_size"]:
+        yield NoRepeatNGramLogitsProcessor(options["no_repeat_ngram_size"])
 
 
-def _run_with_streamer(engine: Engine, row: Row, streamer: Any) -> None:
+def _run_with_streamer(engine: Engine, sentence: Sentence, streamer: Any) -> None:
     # The first put is the prompt, as in the stock loop; `skip_prompt=True` drops it.
-    streamer.put(torch.tensor([row.target]))
-    sent = 0
+    streamer.put(torch.tensor([sentence.vocabulary.start_ids]))
+    target, sent = sentence.target, 0
     try:
         while engine.step():
-            for step in row.steps[sent : row.committed]:
-                streamer.put(torch.tensor([step.token]))
-            sent = row.committed
+            for token in target.tokens[sent : target.committed]:
+                streamer.put(torch.tensor([token]))
+            sent = target.committed
     finally:
         streamer.end()

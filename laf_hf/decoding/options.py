@@ -1,17 +1,21 @@
 """Which of Transformers' generation options we honour. The rest are refused by name."""
 
+from math import inf
 from typing import Any
 
 from transformers import GenerationConfig
 
-_SUPPORTED = ("max_new_tokens", "max_length", "num_beams", "return_dict_in_generate")
+_SUPPORTED = (
+    *("max_new_tokens", "max_length", "num_beams", "repetition_penalty", "no_repeat_ngram_size"),
+    *("return_dict_in_generate", "output_scores"),
+)
 # Values that ask for nothing beyond greedy decoding. Seq2SeqTrainer writes them into a model's generation config.
 _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("do_sample", "early_stopping", "remove_invalid_values", "synced_gpus"), False),
-    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits", "output_scores"), False),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_logits"), False),
     **dict.fromkeys(("num_beam_groups", "num_return_sequences", "temperature", "top_p", "typical_p"), 1),
-    **dict.fromkeys(("length_penalty", "repetition_penalty", "encoder_repetition_penalty"), 1),
-    **dict.fromkeys(("min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
+    **dict.fromkeys(("length_penalty", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("min_length", "encoder_no_repeat_ngram_size"), 0),
     **dict.fromkeys(("diversity_penalty", "epsilon_cutoff", "eta_cutoff"), 0),
     "top_k": 50,
     "num_assistant_tokens": 20,
@@ -42,7 +46,9 @@ def merge_options(model_config: Any, stored: GenerationConfig, given: Generation
     ]
     if refused:
         raise ValueError(f"generate() decodes under a policy and does not support: {', '.join(refused)}")
-    for name, least in (("max_new_tokens", 1), ("max_length", 2)):
+    for name, least in (("max_new_tokens", 1), ("max_length", 2), ("no_repeat_ngram_size", 0)):
         if name in options and not (isinstance(options[name], int) and options[name] >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {options[name]!r}")
+    if not (isinstance(penalty := options.get("repetition_penalty", 1), int | float) and 0 < penalty < inf):
+        raise ValueError(f"repetition_penalty must be a number above 0, not {penalty!r}")
     return {name: options.get(name) for name in _SUPPORTED}

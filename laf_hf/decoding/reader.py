@@ -1,68 +1,111 @@
 """The source of one sentence, read a unit at a time."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from copy import copy
 
-from laf_hf.decoding.rules import Rules
-from laf_hf.text.words import Revision
+from laf_hf.backends.base import Source
+from laf_hf.text.punctuation import ends_in_full_stop
+from laf_hf.text.vocabulary import Marks, Vocabulary
+from laf_hf.text.words import Chunk
 
 
 class Reader:
-    """Calls `pull` only on READ. That gives the next chunk of ids, or None if there is none yet."""
+    """Holds source that has arrived, and lets the model see only what a READ has taken from it.
 
-    def __init__(self, rules: Rules, pull: Callable[[], Sequence[int] | None]) -> None:
-        self.ids: list[int] = []  # read so far
-        self.unit_of_token: list[int] = []  # counted from 1
-        self.unit_ends: list[int] = []  # the tokens read after each unit
-        self.chunks = 0
+    Chunks come through `add`, or from `supply`, which is asked only when a READ needs more.
+
+    Attributes:
+        ids, words, finished, unit_of_token, unit_ends: As in `Source`.
+        chunks: How many have been opened.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, supply: Iterator[Chunk] | None = None) -> None:
+        self.ids: list[int] = []
+        self.words: list[str] = []
         self.finished = False
-        self.starved = False  # `pull` gave None. Whoever then has a chunk resets this, which spares polling idle rows
-        self._rules, self._pull, self._eos = rules, pull, rules.eos
-        self._unread: deque[int] = deque()
+        self.unit_of_token: list[int] = []
+        self.unit_ends: list[int] = []
+        self.chunks = 0
+        self._marks, self._by_token, self._supply = vocabulary.source, vocabulary.by_token, supply or iter(())
+        self._arrived: deque[Chunk] = deque()
+        self._open = Chunk([])
+        self._unread: deque[int] = deque()  # the rest of the open chunk
 
     @property
     def units(self) -> int:
         return len(self.unit_ends)
 
     @property
-    def ends_in_stop(self) -> bool:
-        return self._rules.source.stops[self.ids[-1]]
+    def tokens(self) -> int:
+        """g(i). The end of the source counts as a token."""
+        return len(self.ids) + self.finished
+
+    @property
+    def ends_in_full_stop(self) -> bool:
+        return ends_in_full_stop(self.words[-1]) if self._marks is None else self._marks.stops[self.ids[-1]]
+
+    def source(self, true_length: int) -> Source:
+        return Source(self.ids, self.words, self.finished, self.unit_of_token, self.unit_ends, true_length)
+
+    def add(self, chunk: Chunk) -> None:
+        self._arrived.append(chunk)
+
+    def fork(self) -> "Reader":
+        fork = copy(self)
+        vars(fork).update({name: copy(value) for name, value in vars(self).items() if isinstance(value, list | deque)})
+        return fork
 
     def read_unit(self) -> bool:
-        """Returns False if the unit has not arrived yet."""
-        while True:
-            while not self._unread:
-                chunk = self._pull()
-                if chunk is None:
-                    self.starved = True
-                    return False
-                self.chunks += 1
-                self._unread.extend(chunk)
-                if isinstance(chunk, Revision):
-                    self._revise(chunk.retracted)
-            self._take()
-            if self.finished or self._rules.by_token or self._at_word_end():
-                break
-        # The end of the sentence is no word: it is read with the last word if it came with it.
-        if self._unread and self._unread[0] == self._eos and not self._rules.by_token:
-            self._take()
-        self.unit_ends.append(len(self.ids))
+        """Returns False if the unit has not arrived whole. A later call goes on where this one stopped."""
+        is_whole = self._read_chunk() if self._marks is None else self._read_tokens(self._marks)
+        if is_whole:
+            # The end is no word: it is read with the last word if it came with it.
+            self.finished |= self._open.final and not self._unread and not self._by_token
+            self.unit_ends.append(self.tokens)
+        return is_whole
+
+    def _read_chunk(self) -> bool:
+        if not self._open_next_chunk():
+            return False
+        while self._unread:
+            self._take_token()
         return True
 
-    def _revise(self, retracted: int) -> None:
-        """Take back ids, and read all but the last of those that replace them, since they are one word."""
-        kept = len(self.ids) - retracted
-        del self.ids[kept:], self.unit_of_token[kept:]
-        while len(self._unread) > 1 and self._unread[1] != self._eos:
-            self._take()
+    def _read_tokens(self, marks: Marks) -> bool:
+        while True:
+            if self._unread:
+                self._take_token()
+                if self._by_token or self._at_word_end(marks):
+                    return True
+            elif self._open.final:
+                self.finished = True
+                return True
+            elif not self._open_next_chunk():
+                return False
 
-    def _take(self) -> None:
+    def _open_next_chunk(self) -> bool:
+        chunk = self._arrived.popleft() if self._arrived else next(self._supply, None)
+        if chunk is None:
+            return False
+        self.chunks, self._open = self.chunks + 1, chunk
+        self._unread.extend(chunk.ids)
+        if chunk.text and not chunk.ids:
+            self.words.append(chunk.text)
+        if chunk.replaces is not None:
+            kept = len(self.ids) - chunk.replaces
+            del self.ids[kept:], self.unit_of_token[kept:]
+            while len(self._unread) > 1:  # they are one word, so only the last may end a unit
+                self._take_token()
+        return True
+
+    def _take_token(self) -> None:
         self.ids.append(self._unread.popleft())
         self.unit_of_token.append(self.units + 1)
-        self.finished = self.ids[-1] == self._eos
+        if self._open.text and not self._unread:
+            self.words.append(self._open.text)
 
-    def _at_word_end(self) -> bool:
-        marks = self._rules.source
+    def _at_word_end(self, marks: Marks) -> bool:
         if not marks.at_start:
             return marks.boundaries[self.ids[-1]]
         # To see the next word's start we would have to wait for it, so a chunk is taken to hold whole words.

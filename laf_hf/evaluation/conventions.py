@@ -8,21 +8,14 @@ from functools import cache
 
 from sacrebleu import BLEU
 
+from laf_hf.evaluation.instances import UNITS
 from laf_hf.text.languages import short_code
+from laf_hf.text.scripts import LETTERS
 
 logger = logging.getLogger(__name__)
 
 CONVENTIONS = ("simuleval", "paper")
 TOKENIZERS = tuple(BLEU.TOKENIZERS)
-# Languages that are written without spaces. Japanese has Han too, so its kana are looked for first.
-_SCRIPTS = {
-    "ja": "\u3040-\u30ff",
-    "zh": "\u3400-\u9fff",
-    "th": "\u0e00-\u0e7f",
-    "lo": "\u0e80-\u0eff",
-    "my": "\u1000-\u109f",
-    "km": "\u1780-\u17ff",
-}
 _SCRIPT_SHARE = 0.25
 
 
@@ -33,6 +26,11 @@ class Convention:
     name: str
     unit: str
     tokenizer: str
+
+    @property
+    def lag(self) -> str:
+        """The measure at which curves are compared."""
+        return "AL" if self.name == "paper" else "LAAL"
 
     def bleu(self) -> BLEU:
         if self.name == "paper":  # as multi-bleu.perl -lc
@@ -48,9 +46,14 @@ def choose_convention(
     tokenizer: str | None = None,
 ) -> Convention:
     """Fill in what was not asked for. Where no target language is stated, the references' script tells."""
+    for label, value, choices in (("convention", name, CONVENTIONS), ("latency_unit", unit, (None, *UNITS))):
+        if value not in choices:
+            raise ValueError(f"{label} must be one of {', '.join(filter(None, choices))}, not {value!r}")
+    if tokenizer not in (None, *TOKENIZERS):
+        raise ValueError(f"tokenize must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}")
     language = short_code(language).partition("-")[0] if language else _language_of_script(" ".join(references))
     unit = unit or ("token" if name == "paper" else "word")
-    if unit == "word" and language in _SCRIPTS:
+    if unit == "word" and language in LETTERS:
         _warn_once("The target has no spaces, so lag in words means little: score it with --latency-unit char")
     if tokenizer is None:
         tokenizer = "none" if name == "paper" and _is_tokenised(references) else _tokenizer_for(language)
@@ -63,7 +66,7 @@ def choose_convention(
 
 
 def _tokenizer_for(language: str) -> str:
-    plain = "char" if language in _SCRIPTS else "13a"
+    plain = "char" if language in LETTERS else "13a"
     if language not in ("ja", "ko"):
         return "zh" if language in ("zh", "yue") else plain
     try:
@@ -76,7 +79,7 @@ def _tokenizer_for(language: str) -> str:
 
 def _language_of_script(text: str) -> str:
     least = _SCRIPT_SHARE * len(text)
-    return next((code for code, script in _SCRIPTS.items() if len(re.findall(f"[{script}]", text)) > least), "und")
+    return next((code for code, script in LETTERS.items() if len(re.findall(f"[{script}]", text)) > least), "und")
 
 
 def _is_tokenised(lines: Sequence[str]) -> bool:

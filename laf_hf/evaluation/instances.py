@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from laf_hf.metrics.corpus import Timing
-from laf_hf.translator import Translation
+from laf_hf.talk.lines import Translation
 
 UNITS = ("word", "char", "token")
 

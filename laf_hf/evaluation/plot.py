@@ -2,35 +2,39 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
 
-def plot_curves(rows: Sequence[dict[str, Any]], path: Path) -> None:
-    """Draw BLEU against LAAL from the rows of `scores.json`: a curve for each model and policy, with its dials."""
+class Mark(NamedTuple):
+    """One setting on a plot. `note` stands beside it, and `is_whole` says that it waits for whole sentences."""
+
+    curve: str
+    note: str
+    lag: float | None
+    bleu: float
+    is_whole: bool = False
+
+
+def plot_curves(marks: Sequence[Mark], lag_name: str, unit: str, path: Path) -> None:
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
-    timed = [row for row in rows if row["LAAL"] is not None]
-    several_models = len({row["model"] for row in rows}) > 1
-    for number, (model, policy) in enumerate(dict.fromkeys((row["model"], row["policy"]) for row in timed)):
-        points = [row for row in timed if (row["model"], row["policy"]) == (model, policy)]
-        points.sort(key=lambda row: row["LAAL"])
-        prefix, color = f"{model}: " * several_models, f"C{number}"
-        if policy == "full" and any(row["policy"] != "full" for row in timed):
+    timed: list[Any] = sorted((mark for mark in marks if mark.lag is not None), key=lambda mark: mark.lag or 0)
+    names, lines = list(dict.fromkeys(mark.curve for mark in marks if mark.lag is not None)), []
+    for number, name in enumerate(names):
+        curve, color = [mark for mark in timed if mark.curve == name], f"C{number}"
+        if all(mark.is_whole for mark in curve) and not all(mark.is_whole for mark in timed):
             # Its lag is the sentence's length, which would squeeze the curves into a corner.
-            axes.axhline(points[0]["BLEU"], color=color, linestyle="--", label=f"{prefix}whole sentences")
+            lines.append(axes.axhline(curve[0].bleu, color=color, linestyle="--"))
             continue
-        lags, scores = [row["LAAL"] for row in points], [row["BLEU"] for row in points]
-        axes.plot(lags, scores, marker="o", color=color, label=prefix + policy)
-        for row in points:
-            dial = row["threshold"] if row["wait_k"] is None else row["wait_k"]
-            style: dict[str, Any] = {"textcoords": "offset points", "fontsize": 8, "color": color}
-            axes.annotate("" if dial is None else f"{dial:g}", (row["LAAL"], row["BLEU"]), (4, -10), **style)
-    unit = "tokens" if rows[0]["latency_unit"] == "token" else "words"
-    axes.set(xlabel=f"Lag (LAAL, source {unit})", ylabel="Quality (BLEU)")
+        lines += axes.plot([mark.lag for mark in curve], [mark.bleu for mark in curve], marker="o", color=color)
+        for mark in curve:
+            axes.annotate(mark.note, (mark.lag, mark.bleu), (4, -10), textcoords="offset points", size=8, color=color)
+    axes.set(xlabel=f"Lag ({lag_name}, {unit})", ylabel="Quality (BLEU)")
     axes.margins(0.08)
     axes.grid(alpha=0.3)
-    if timed:
-        axes.legend(loc="lower right")
+    if lines:
+        for text in axes.legend(lines, names, loc="lower right").get_texts():
+            text.set_parse_math(False)  # a name is the user's text
     figure.savefig(path, dpi=120)

@@ -44,7 +44,7 @@ def headline_scores(
 ) -> dict[str, float]:
     """The scores that training logs and a model card shows, under the default convention."""
     instances = [
-        instance_of(index, item, len(translator._codec.split(item.source)), [reference.strip()])
+        instance_of(index, item, len(translator.runtime.codec.split(item.source)), [reference.strip()])
         for index, (item, reference) in enumerate(zip(translations, references, strict=True))
     ]
     scores = score(instances, choose_convention(references, translator.config.target_lang))

@@ -4,17 +4,21 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from time import perf_counter
 
 import torch
 
-from laf_hf.decoding.utterance import Utterance
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.metrics.corpus import Timing
 from laf_hf.policies.base import Policy
+from laf_hf.policies.plugins import code_digest
+from laf_hf.policies.selection import is_built_in
+from laf_hf.runtime.base import Runtime
+from laf_hf.talk.lines import DecodedLine, translate_line
+from laf_hf.talk.talk import Talk, Word
+from laf_hf.talk.work import run
 from laf_hf.text.encoding import encode
-from laf_hf.text.words import join_words
-from laf_hf.translator import Translation, Translator
 from laf_hf.version import __version__
 
 
@@ -28,7 +32,7 @@ class Simulation:
         true_length: Tell the model each source's length, as the paper's oracle does. Only without `speaking_rate`.
     """
 
-    translator: Translator
+    runtime: Runtime
     sources: Sequence[str]
     references: Sequence[Sequence[str]]
     num_beams: int = 1
@@ -37,59 +41,60 @@ class Simulation:
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with anything but the text that could change a line's result."""
-        settings: tuple = (self._model_digest, policy, self.num_beams, self.speaking_rate, __version__)
-        settings += ("true length",) * self.true_length + ("int8",) * (self.translator._quantize is not None)
+        identity = policy if is_built_in(policy) else code_digest(policy)
+        settings: tuple = (self._model_digest, identity, self.num_beams, self.speaking_rate, __version__)
+        settings += ("true length",) * self.true_length + ("int8",) * (self.runtime.quantize is not None)
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
         """The results of the lines from index `start`, in order."""
-        if self.speaking_rate is not None:
-            engine = self.translator._engine(1, self.num_beams)
-            for index in range(start, len(self.sources)):
-                yield self._timed(index, Utterance(engine, policy, self.translator._codec), self.speaking_rate)
+        runtime, settings = self.runtime, self.runtime.settings(policy, num_beams=self.num_beams)
+        if self.speaking_rate is None:
+            lines = runtime.lines(self.sources[start:], settings, start + 1, self.true_length)
+            yield from (self._instance(index, line) for index, line in enumerate(lines, start))
         else:
-            results = self.translator._decoded(
-                self.sources[start:], policy, self.num_beams, start + 1, self.true_length
-            )
-            for index, (translation, utterance) in enumerate(results, start):
-                yield self._instance(index, translation, utterance)
+            engine = runtime.engine()
+            for index in range(start, len(self.sources)):
+                yield self._timed(index, runtime.talk(engine, settings), self.speaking_rate)
 
-    def _timed(self, index: int, utterance: Utterance, rate: float) -> Instance:
+    def _timed(self, index: int, talk: Talk, rate: float) -> Instance:
         """Word j arrives at j / rate, and waits while the one before it is being worked on. Nothing sleeps."""
-        source = utterance.codec.split(self.sources[index])
-        words, delays, elapsed, times = [], [], [], []
-        now = 0.0  # in source words, like the delays
-        for count, (word, joined) in enumerate(source, start=1):
-            began = perf_counter()
-            try:
-                utterance.push([utterance.codec.read(word)[0]._replace(joined=joined)], final=count == len(source))
-            except ValueError as error:
-                raise ValueError(f"line {index + 1}: {error}") from None
-            utterance.engine.run()
-            new = list(utterance.collect())
-            seconds = perf_counter() - began
-            now = max(now, count) + seconds * rate
-            words += new
-            delays += [count] * len(new)
-            elapsed += [round(now, 6)] * len(new)
-            times.append(round(1000 * seconds, 3))
-        texts = [word.text for word in words]
-        translation = Translation(self.sources[index], join_words(words), delays, utterance.finish_reason, texts)
-        return replace(self._instance(index, translation, utterance, elapsed), word_ms=times, speaking_rate=rate)
+        elapsed, times = list[float](), list[float]()
+        now, began = 0.0, perf_counter()  # `now` is in source words, like the delays
 
-    def _instance(
-        self, index: int, translation: Translation, utterance: Utterance, elapsed: Sequence[float] = ()
-    ) -> Instance:
-        references = self.references[index]
-        [reference_ids] = encode(self.translator.tokenizer, [references[0]], target=True)
-        tokens = Timing(utterance.token_delays, utterance.source_tokens, len(reference_ids) + 1)
-        return replace(instance_of(index, translation, utterance.words_pushed, references, elapsed), tokens=tokens)
+        def after_word(new: list[Word]) -> None:
+            nonlocal now, began
+            seconds = perf_counter() - began
+            now = max(now, talk.pushed) + seconds * rate
+            elapsed.extend([round(now, 6)] * len(new))
+            times.append(round(1000 * seconds, 3))
+            began = perf_counter()
+
+        line = run(talk.engine, translate_line(talk, self.sources[index], index + 1, after_word=after_word))
+        return replace(self._instance(index, line, elapsed), word_ms=times, speaking_rate=rate)
+
+    def _instance(self, index: int, line: DecodedLine, elapsed: Sequence[float] = ()) -> Instance:
+        references, words = self.references[index], sum(len(part.words) for part in line.parts)
+        [reference_ids] = encode(self.runtime.tokenizer, [references[0]], target=True)
+        tokens = Timing(*_token_delays(line), len(reference_ids) + 1)
+        return replace(instance_of(index, line.translation, words, references, elapsed), tokens=tokens)
 
     @cached_property
     def _model_digest(self) -> str:
-        model = self.translator.model
-        vocabulary = sorted(self.translator.tokenizer.get_vocab().items())
-        digest = hashlib.sha256(repr((model.config.to_json_string(), vocabulary, model.device.type)).encode())
+        runtime, model = self.runtime, self.runtime.model
+        facts = [model.config.to_json_string(), sorted(runtime.tokenizer.get_vocab().items()), model.device.type]
+        digest = hashlib.sha256(repr((*facts, *runtime.other_facts())).encode())
         for tensor in model.state_dict().values():
-            digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy().data)
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
+
+
+def _token_delays(line: DecodedLine) -> tuple[list[int], int]:
+    """Each g(i), and J. The end of each part counts as a token on both sides."""
+    delays, before = [], 0
+    for part in line.parts:
+        tokens, steps = len(part.word_of_token) + 1, part.sentence.target.steps[len(part.sentence.vocabulary.tag) :]
+        # A new character may merge tokens, and so shorten the source.
+        delays += [before + delay for delay in accumulate((min(step.delay, tokens) for step in steps), max)]
+        before += tokens
+    return delays, before

@@ -1,6 +1,7 @@
 """Scoring a model under several policies, with logs from which an interrupted run resumes."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +15,10 @@ from laf_hf.evaluation.instances import Instance
 from laf_hf.evaluation.logs import LOG_NAME, from_line, to_line
 from laf_hf.evaluation.scores import score
 from laf_hf.evaluation.simulation import Simulation
+from laf_hf.loading.choice import BUNDLED
 from laf_hf.policies import Full, Policy, WaitK
-from laf_hf.policies.selection import setting_name
+from laf_hf.policies.selection import policy_name, setting_name, threshold_of
+from laf_hf.runtime.base import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,14 @@ def sweep(
     yield [row | {"whole_sentence_BLEU": whole, "BLEU_kept": row["BLEU"] / whole if whole else None} for row in rows]
 
 
+def model_label(runtime: Runtime) -> str:
+    """The model's last name, in characters that mean nothing to a file system, a spreadsheet or a plot."""
+    name = runtime.name or runtime.model.config.name_or_path or "model"
+    if Path(name) == BUNDLED:
+        return "bundled"
+    return re.sub(r"[^\w.-]", "_", Path(name).resolve().name).lstrip("_.-") or "model"
+
+
 def begin_setting(simulation: Simulation, policy: Policy, folder: Path) -> dict[str, Any]:
     """Make the setting's folder, and return the first fields of its row."""
     name = setting_name(policy)
@@ -47,11 +58,11 @@ def begin_setting(simulation: Simulation, policy: Policy, folder: Path) -> dict[
     (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
     return {
         "setting": name,
-        "policy": policy.name,
+        "policy": policy_name(policy),
         "wait_k": policy.k if isinstance(policy, WaitK) else None,
-        "threshold": getattr(policy, "threshold", None),
+        "threshold": threshold_of(policy),
         "num_beams": simulation.num_beams,
-        "policy_unit": simulation.translator.config.unit,
+        "policy_unit": simulation.runtime.config.unit,
     }
 
 

@@ -54,6 +54,20 @@ def print_table(labels: Sequence[str], rows: Sequence[dict[str, Any]], heading: 
     print(*dict.fromkeys(row["signature"] for row in rows), sep="\n")
 
 
+def print_gains(gains: dict[str, dict[str, float] | None], baseline: str, lag: str) -> None:
+    """Print what `curves.gains` gives."""
+    headings = f"BLEU gain at equal {lag}", "95% interval", "p", "Settings compared"
+    table = Table("Curve", *(Column(heading, justify="right") for heading in headings), box=None)
+    for name, gain in gains.items():
+        cells = ["not comparable"]
+        if gain is not None:
+            interval = f"{gain['gain_low']:+.2f} to {gain['gain_high']:+.2f}"
+            cells = [f"{gain['gain']:+.2f}", interval, f"{gain['p']:.3f}", str(gain["settings_compared"])]
+        table.add_row(Text(name), *cells)
+    Console(width=_WIDE).print(table)
+    print(f"The baseline is {baseline}. A setting is compared if two of the baseline's span its lag.")
+
+
 def write_table(rows: Sequence[dict[str, Any]], path: Path) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), dialect="excel-tab")

@@ -17,14 +17,16 @@ from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import begin_setting, logged
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import setting_name
+from laf_hf.talk.lines import Translation, word_by_word
+from laf_hf.talk.talk import Word
+from laf_hf.talk.work import run
 from laf_hf.text.scripts import runs_on, split_words
 from laf_hf.text.words import join_words
-from laf_hf.translator import Translation
 
 _TRUE_ENDS = "true-ends.log"
 
 
-class _Heard(NamedTuple):
+class _TimedWord(NamedTuple):
     """A target word, and all the source words of its talk that had been pushed when the caller got it."""
 
     text: str
@@ -61,31 +63,33 @@ class _Talks:
         simulation, instances, silence = self.simulation, [], 0
         with tqdm(desc=f"{setting_name(policy)}, streamed", total=sum(map(len, self.lines)), unit="line") as bar:
             for lines in self.lines:
-                heard, sizes = self._listen(lines, policy, bar)
-                times = [0, *(word.pushed for word in heard), sum(sizes)]
+                timed, sizes = self._push_talk(lines, policy, bar)
+                times = [0, *(word.pushed for word in timed), sum(sizes)]
                 silence = max(silence, *(later - earlier - 1 for earlier, later in pairwise(times)))
-                ends = sentence_ends([word.text for word in heard], [simulation.references[line][0] for line in lines])
-                parts = (heard[start:end] for start, end in pairwise([0, *ends]))
+                ends = sentence_ends([word.text for word in timed], [simulation.references[line][0] for line in lines])
+                parts = (timed[start:end] for start, end in pairwise([0, *ends]))
                 for line, words, size, start in zip(lines, parts, sizes, accumulate([0, *sizes]), strict=False):
                     delays, texts = [max(0, word.pushed - start) for word in words], [word.text for word in words]
                     translation = Translation(simulation.sources[line], join_words(words), delays, "eos", texts)
                     instances.append(instance_of(line, translation, size, simulation.references[line]))
         return instances, silence
 
-    def _listen(self, lines: list[int], policy: Policy, bar: tqdm) -> tuple[list[_Heard], list[int]]:
+    def _push_talk(self, lines: list[int], policy: Policy, bar: tqdm) -> tuple[list[_TimedWord], list[int]]:
         """Push a talk word by word. Returns what came out, and the words in each line."""
-        translator = self.simulation.translator
-        stream = translator.stream(policy=policy, num_beams=self.simulation.num_beams)
-        heard, sizes, pushed, last = [], [], 0, ""
+        runtime = self.simulation.runtime
+        talk = runtime.talk(runtime.engine(), runtime.settings(policy, num_beams=self.simulation.num_beams), "auto")
+        timed, sizes, last = list[_TimedWord](), [], ""
+
+        def note(new: list[Word]) -> None:
+            timed.extend(_TimedWord(word.text, word.joined, talk.pushed) for word in new)
+
         for line in lines:
-            words = translator._codec.split(self.simulation.sources[line], last if runs_on(last) else " ")
-            for number, (text, joined) in enumerate(words, start=1):
-                pushed, last = pushed + 1, text[-1]
-                new = stream.push(text if joined else f" {text}", final=line == lines[-1] and number == len(words))
-                heard += [_Heard(word.text, word.joined, pushed) for word in new]
+            words = runtime.codec.read(self.simulation.sources[line], last if runs_on(last) else " ")
+            run(talk.engine, word_by_word(talk, words, final=line == lines[-1], after_word=note))
+            last = words[-1].text[-1]
             sizes.append(len(words))
             bar.update()
-        return heard, sizes
+        return timed, sizes
 
     def compared(self, found: list[Instance], given: list[Instance]) -> dict[str, Any]:
         scores, yardstick = score(found, self.convention), score(given, self.convention)

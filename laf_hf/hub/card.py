@@ -13,7 +13,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from transformers.utils import cached_file
 from yaml import YAMLError
 
-from laf_hf.configuration_laf import LafConfig
+from laf_hf.configuration_stock import AnyConfig, StockConfig
 from laf_hf.policies.selection import select_policy, setting_name
 from laf_hf.text.languages import short_code
 
@@ -24,17 +24,17 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#~$!]")
 _SEAL = "<!-- laf-hf rewrites this card when it saves the model, unless the card was edited. {} -->\n"
 
 
-def origin_of(name: str | Path, revision: str | None) -> dict[str, Any]:
+def origin_of(name: str | Path, **fetching: Any) -> dict[str, Any]:
     """The base model and the licence that its own card states. A folder goes by its last name, never by its path."""
     origin = {"base_model": Path(name).resolve().name if Path(name).is_dir() else str(name)}
     try:
-        licence = ModelCard.load(Path(str(cached_file(name, CARD_NAME, revision=revision)))).data.get("license")
+        licence = ModelCard.load(Path(str(cached_file(name, CARD_NAME, **fetching)))).data.get("license")
     except (OSError, ValueError, YAMLError):
         return origin
     return origin | ({"license": licence} if licence else {})
 
 
-def write_card(config: LafConfig, folder: str | Path, name: str | None = None) -> None:
+def write_card(config: AnyConfig, folder: str | Path, name: str | None = None) -> None:
     """Write the card of the model that loads as `name`, by default `folder`. A card that someone edited stays."""
     path = Path(folder, CARD_NAME)
     if not path.exists() or is_unedited(path):
@@ -52,17 +52,14 @@ def _seal(body: bytes) -> str:
     return _SEAL.format(hashlib.sha256(body).hexdigest()[:16])
 
 
-def _card(config: LafConfig, name: str) -> str:
+def _card(config: AnyConfig, name: str) -> str:
     card, title = config.card, Path(name).resolve().name
     example = _EXAMPLES.get(short_code(config.source_lang or "und"), "Put a source sentence here.")
     facts = {
         "Languages": f"{config.source_lang or 'not stated'} to {config.target_lang or 'not stated'}",
         "Base model": card.get("base_model", "none"),
         "Licence": card.get("license", "not stated"),
-        "Training data": ", ".join(card.get("data", [])) or ("as the base model" if config.backbone else "not stated"),
-        "Training": f"{card['steps']} steps, {config.schedule} schedule" if "steps" in card else "none recorded",
-        "Encoder": config.encoder,
-        "Length-aware": "yes" if config.length_aware else "no",
+        **_network_facts(config),
         "Default policy": f"{setting_name(select_policy(config))}, counted in {config.unit}s",
     }
     parts = [
@@ -83,7 +80,19 @@ def _card(config: LafConfig, name: str) -> str:
     return "\n\n".join(parts) + "\n\n"
 
 
-def _metadata(config: LafConfig, title: str) -> ModelCardData:
+def _network_facts(config: AnyConfig) -> dict[str, str]:
+    if isinstance(config, StockConfig):
+        return {"Prompt": config.prompt or "the usual one for its family"}
+    card, unknown_data = config.card, "as the base model" if config.is_converted else "not stated"
+    return {
+        "Training data": ", ".join(card.get("data", [])) or unknown_data,
+        "Training": f"{card['steps']} steps, {config.schedule} schedule" if "steps" in card else "none recorded",
+        "Encoder": config.encoder,
+        "Length-aware": "yes" if config.length_aware else "no",
+    }
+
+
+def _metadata(config: AnyConfig, title: str) -> ModelCardData:
     card = config.card
     codes = [short_code(code).partition("-")[0] for code in (config.source_lang, config.target_lang) if code]
     results = [

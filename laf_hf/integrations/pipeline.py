@@ -7,7 +7,6 @@ from typing import Any
 from transformers import AutoModelForSeq2SeqLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from laf_hf.loading import adopt
 from laf_hf.translator import Translation, Translator
 
 _OPTIONS = ("policy", "wait_k", "threshold", "num_beams")
@@ -22,13 +21,13 @@ class SimultaneousTranslationPipeline(Pipeline):
         tokenizer: Any = None,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        prompt: str | None = None,
         **options: Any,
     ) -> None:
         if tokenizer is None:
             raise ValueError("a pipeline made from a model object needs tokenizer= as well")
-        model = adopt(model, tokenizer, source_lang, target_lang)
-        super().__init__(model, tokenizer, **options)
-        self.translator = Translator(model, tokenizer)
+        self.translator = Translator(model, tokenizer, source_lang=source_lang, target_lang=target_lang, prompt=prompt)
+        super().__init__(self.translator.model, tokenizer, **options)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
         if unknown := [name for name in options if name not in _OPTIONS]:

@@ -7,7 +7,8 @@ from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action, ReadAction, WriteAction
 from simuleval.utils import entrypoint
 
-from laf_hf.policies.selection import POLICY_NAMES
+from laf_hf.policies.plugins import named_policy
+from laf_hf.policies.selection import select_policy
 from laf_hf.text.words import join_words
 from laf_hf.translator import Translator
 
@@ -18,10 +19,12 @@ class LafAgent(TextToTextAgent):
 
     def __init__(self, args: Namespace) -> None:
         # Before the base constructor, which calls `reset`.
+        policy = None if args.policy is None else named_policy(args.policy)
         self.translator = Translator.from_pretrained(
-            args.model, source_lang=args.source_lang, target_lang=args.target_lang
+            args.model, source_lang=args.source_lang, target_lang=args.target_lang, prompt=getattr(args, "prompt", None)
         )
-        self._options = {name: getattr(args, name) for name in ("policy", "wait_k", "threshold", "num_beams")}
+        self._policy = select_policy(self.translator.config, policy, args.wait_k, args.threshold)
+        self._num_beams = args.num_beams
         super().__init__(args)
 
     @staticmethod
@@ -29,7 +32,8 @@ class LafAgent(TextToTextAgent):
         parser.add_argument("--model", help="a folder or a Hub id (default: the bundled German-English model)")
         parser.add_argument("--source-lang")
         parser.add_argument("--target-lang")
-        parser.add_argument("--policy", choices=POLICY_NAMES)
+        parser.add_argument("--prompt")
+        parser.add_argument("--policy", help="one of our names, or your own as module:Class")
         parser.add_argument("--wait-k", type=int)
         parser.add_argument("--threshold", type=float)
         parser.add_argument("--num-beams", type=int, default=1)
@@ -41,7 +45,8 @@ class LafAgent(TextToTextAgent):
 
     def reset(self) -> None:
         super().reset()
-        self._stream, self._pushed = self.translator.stream(**self._options, segmentation="manual"), 0
+        self._stream = self.translator.stream(policy=self._policy, num_beams=self._num_beams, segmentation="manual")
+        self._pushed = 0
 
     def policy(self) -> Action:
         """SimulEval sends the next word after each action, so one WRITE must hold all that is ready."""

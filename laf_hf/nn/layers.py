@@ -46,7 +46,7 @@ class Layer(nn.Module):
         states: Tensor,
         mask: Tensor,
         memory: Memory | MonotonicMemory | None = None,
-        recall: Callable[[Tensor], Tensor] | None = None,
+        update_cache: Callable[[Tensor], Tensor] | None = None,
         observe: Callable[[Tensor], None] | None = None,
         packing: Packing | None = None,
     ) -> Tensor:
@@ -54,13 +54,13 @@ class Layer(nn.Module):
 
         Args:
             mask: The self-attention keys that each position sees, as `Attention` takes it.
-            recall: In decoding, stores the new keys and values [B, I, 2D] and returns all of them, [B, K, 2D].
+            update_cache: In decoding, stores the new keys and values [B, I, 2D] and returns all of them, [B, K, 2D].
             observe: Gets the cross-attention's weights as a mean over the heads, [B, I, J].
         """
         inputs = self._enter(self.self_norm, states)
         keys_values = self.self_attention.key_value(inputs)
-        if recall is not None:
-            keys_values = recall(keys_values)
+        if update_cache is not None:
+            keys_values = update_cache(keys_values)
         elif packing is not None:
             keys_values = packing.pad(keys_values)
         states = self._leave(self.self_norm, states, self.self_attention(inputs, keys_values, mask, packing=packing))

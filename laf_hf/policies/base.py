@@ -1,9 +1,13 @@
 """What a policy sees, and what it decides."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Integral, Real
-from typing import ClassVar
+from typing import Any, ClassVar
+
+NEEDS = ("probability", "attended", "text", "distribution", "attention", "state", "predicted_length")
+_USUAL_NEEDS = ("probability", "attended")
 
 
 class Action(Enum):
@@ -16,18 +20,27 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Unit:
-    """A drafted word, or a token if the model counts in tokens.
+    """A drafted word of N tokens, or one token if the model counts in tokens.
+
+    A field that has a name in `Policy.needs` is None unless the policy asks for it.
 
     Args:
         probability: The model's probability of these tokens, and of the word ending there.
         attended: The latest source unit, counted from 1, at which the attention of one of its tokens peaks.
         repeats: How many dropped drafts in a row proposed the same, up to and including this unit.
+        distribution: [N, V], the probabilities from which each token was chosen.
+        attention: [N, read], each token's attention on each source unit.
+        state: [N, D], the decoder's state from which each token was chosen.
     """
 
     tokens: tuple[int, ...]
     probability: float
     attended: int
     repeats: int
+    text: Any = None
+    distribution: Any = field(default=None, compare=False, repr=False)
+    attention: Any = field(default=None, compare=False, repr=False)
+    state: Any = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -37,20 +50,42 @@ class Progress:
     Args:
         read, written: The units read and committed.
         draft: The units proposed after those written.
+        source, target: The text read and committed, if the policy needs `"text"`.
+        tokens_read: g(i), the source tokens read.
+        predicted_length: L_i, the source tokens that the model expects in all, the end included, if the policy asks.
+        memory: The policy's own notes on this sentence. It starts empty, and a fork gets a deep copy.
     """
 
     read: int
     written: int
     draft: tuple[Unit, ...] = ()
+    source: Any = None
+    target: Any = None
+    tokens_read: int = 0
+    predicted_length: Any = None
+    memory: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 class Policy:
-    """Chooses READ or WRITE while the source is open. It holds settings only, so sentences can share it."""
+    """Chooses READ or WRITE while the source is open.
+
+    Sentences share one policy, so it holds settings only. What it learns of a sentence goes in `Progress.memory`.
+
+    Attributes:
+        needs: Which of `NEEDS` to compute. A class that does not say gets `"probability"` and `"attended"`, and
+            whatever its parent needs.
+    """
 
     name: ClassVar[str] = "custom"
+    needs: Collection[str] = _USUAL_NEEDS
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "needs" not in vars(cls) and isinstance(cls.needs, tuple | list | set | frozenset):
+            cls.needs = tuple(dict.fromkeys((*cls.needs, *_USUAL_NEEDS)))
 
     def wants_source(self, progress: Progress) -> bool:
-        """Asked before a draft is begun. True READs without running the model."""
+        """Asked after each READ and each WRITE, before a draft is begun. True READs without running the decoder."""
         return False
 
     def decide(self, progress: Progress) -> Action:

@@ -1,56 +1,121 @@
-"""From a caller's `policy=`, `wait_k=` and `threshold=` to a policy object."""
+"""From a caller's `policy=`, `wait_k=` and `threshold=` to a policy object that the model can serve."""
 
+import inspect
+import re
+from numbers import Integral, Real
 from typing import Any
 
-from laf_hf.configuration_laf import LafConfig
-from laf_hf.policies.align_att import AlignAtt
-from laf_hf.policies.base import Policy
-from laf_hf.policies.confidence import Confidence
-from laf_hf.policies.full import Full
-from laf_hf.policies.local_agreement import LocalAgreement
-from laf_hf.policies.mma import MMA
-from laf_hf.policies.stability import Stability
-from laf_hf.policies.wait_k import WaitK
+from laf_hf.configuration_stock import AnyConfig
+from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, LocalAgreement, Stability
+from laf_hf.policies.base import NEEDS, Policy
+from laf_hf.policies.fixed import Full, WaitK
+
+PolicyChoice = str | Policy | type[Policy] | None
 
 ADAPTIVE: dict[str, Any] = {policy.name: policy for policy in (MMA, Confidence, LocalAgreement, AlignAtt, Stability)}
 POLICY_NAMES = (WaitK.name, Full.name, *ADAPTIVE)
 
 
 def select_policy(
-    config: LafConfig, policy: str | Policy | None = None, wait_k: int | None = None, threshold: float | None = None
+    config: AnyConfig, policy: PolicyChoice = None, wait_k: int | None = None, threshold: float | None = None
 ) -> Policy:
-    """The policy asked for. `wait_k` alone selects wait-k; what is not given comes from `config`."""
+    """The policy asked for. `wait_k` alone selects wait-k; what is not given comes from `config`.
+
+    A string is only ever looked up among our own names, since it may come from a client or a downloaded config.
+    """
     trained = MMA.name if config.monotonic else Full.name if config.schedule == "full" else WaitK.name
     default = config.policy or trained
     if policy is None:
         policy = default if wait_k is None else WaitK.name
-    if not isinstance(policy, Policy) and policy not in POLICY_NAMES:
+    if not (isinstance(policy, Policy) or is_policy_class(policy) or policy in POLICY_NAMES):
         raise ValueError(f"policy must be one of {', '.join(POLICY_NAMES)} or a policy object, not {policy!r}")
-    if (policy == MMA.name or isinstance(policy, MMA)) and not config.monotonic:
-        raise ValueError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
     if wait_k is not None and policy != WaitK.name:
-        raise ValueError(f"wait_k does not apply to the policy {policy!r}")
-    if isinstance(policy, str) and policy in ADAPTIVE:
-        dial = config.threshold if threshold is None and policy == default else threshold
-        if isinstance(dial, float) and dial.is_integer():
-            dial = int(dial)  # a flag gives 2.0
-        return ADAPTIVE[policy]() if dial is None else ADAPTIVE[policy](dial)
-    if threshold is not None:
-        raise ValueError(f"threshold does not apply to the policy {policy!r}")
+        raise ValueError(f"wait_k does not apply to the policy {policy_name(policy)!r}")
+    if threshold is not None and not takes_threshold(policy):
+        raise ValueError(f"threshold does not apply to the policy {policy_name(policy)!r}")
+    if threshold is None and policy == default and takes_threshold(policy):
+        threshold = config.threshold
     if policy == WaitK.name:
-        return WaitK(config.wait_k if wait_k is None else wait_k)
-    return policy if isinstance(policy, Policy) else Full()
+        chosen: Policy = WaitK(config.wait_k if wait_k is None else wait_k)
+    elif isinstance(policy, str):
+        chosen = _made(ADAPTIVE.get(policy, Full), threshold)
+    else:
+        chosen = policy if isinstance(policy, Policy) else _made(policy, threshold)
+    _check_served(config, chosen)
+    return chosen
 
 
-def stop_threshold(config: LafConfig, policy: Policy) -> float:
-    """The probability at which a monotonic head stops. Under another policy it is the model's default."""
-    chosen: Any = policy if isinstance(policy, MMA) else select_policy(config, MMA.name)
+def is_policy_class(candidate: object) -> bool:
+    return isinstance(candidate, type) and issubclass(candidate, Policy)
+
+
+def is_built_in(policy: Policy) -> bool:
+    return type(policy) in (WaitK, Full, *ADAPTIVE.values())
+
+
+def takes_threshold(policy: PolicyChoice) -> bool:
+    if isinstance(policy, type):
+        return "threshold" in inspect.signature(policy).parameters
+    return isinstance(policy, str) and policy in ADAPTIVE
+
+
+def head_threshold(policy: Policy) -> float | None:
+    """The probability at which monotonic heads stop, if the policy leaves it to them when to READ."""
+    return policy.threshold if isinstance(policy, MMA) else None
+
+
+def default_head_threshold(config: AnyConfig) -> float:
+    """Where the heads of an MMA model stop under any other policy."""
+    chosen: Any = select_policy(config, MMA.name)
     return chosen.threshold
 
 
+def policy_name(policy: PolicyChoice) -> str:
+    """A class that has no `name` of its own goes by the class's, so that it is never taken for its parent."""
+    if isinstance(policy, str):
+        return policy
+    kind = policy if isinstance(policy, type) else type(policy)
+    return str(getattr(policy, "__dict__", {}).get("name") or vars(kind).get("name") or kind.__name__)
+
+
 def setting_name(policy: Policy) -> str:
-    """The policy with its dial, such as `wait-3` or `confidence-0.5`."""
+    """The policy with its threshold, such as `wait-3` or `confidence-0.5`. It is safe as a folder's name."""
+    name = re.sub(r"[^\w-]", "_", policy_name(policy))
     if isinstance(policy, WaitK):
-        return f"wait-{policy.k}"
+        return f"{name.removesuffix('-k')}-{policy.k}"
+    threshold = threshold_of(policy)
+    return name if threshold is None else f"{name}-{threshold:g}"
+
+
+def threshold_of(policy: Policy) -> float | None:
+    """As a plain number, which a NumPy scalar is not."""
     threshold = getattr(policy, "threshold", None)
-    return policy.name if threshold is None else f"{policy.name}-{threshold:g}"
+    if not isinstance(threshold, Real):
+        return None
+    return int(threshold) if isinstance(threshold, Integral) else float(threshold)
+
+
+def _made(kind: Any, threshold: float | None) -> Policy:
+    if isinstance(threshold, float) and threshold.is_integer():
+        threshold = int(threshold)  # a flag gives 2.0
+    arguments = {} if threshold is None else {"threshold": threshold}
+    try:
+        inspect.signature(kind).bind(**arguments)
+    except TypeError as error:
+        raise ValueError(f"the policy {policy_name(kind)!r} cannot be made: {error}") from None
+    policy = kind(**arguments)
+    if threshold is not None and threshold_of(policy) is None:
+        object.__setattr__(policy, "threshold", threshold)  # so that each value gets a name and a log of its own
+    return policy
+
+
+def _check_served(config: AnyConfig, policy: Policy) -> None:
+    name, needs = policy_name(policy), policy.needs
+    if isinstance(needs, str) or not set(needs) <= set(NEEDS):
+        raise ValueError(f"the policy {name!r} needs {needs!r}, which is no tuple of names from {', '.join(NEEDS)}")
+    if isinstance(policy, MMA) and not config.monotonic:
+        raise ValueError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
+    if "predicted_length" in needs and not config.length_aware:
+        raise ValueError(f"the policy {name!r} needs the predicted length, and this model is not length-aware")
+    if ("attended" in needs or "attention" in needs) and not config.gives_attention:
+        raise ValueError(f"the policy {name!r} needs attention on the source words, which this model does not give")

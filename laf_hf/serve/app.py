@@ -52,7 +52,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
             asked = parse(Sentences, await _body(request, service.limits))
             sentences = [asked.text] if isinstance(asked.text, str) else asked.text
             with service.talk(service.policy(asked), "manual") as talk:
-                return JSONResponse(await service.run(translating(talk, service.translator._codec, sentences)))
+                return JSONResponse(await service.run(talk, translating(talk, sentences)))
 
     @app.websocket("/stream")
     async def stream(socket: WebSocket) -> None:

@@ -11,7 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from laf_hf.policies.selection import setting_name
 from laf_hf.serve.protocol import Message, Refusal, Reply, StreamSettings, answering, parse
 from laf_hf.serve.service import Service
-from laf_hf.talk import Talk
+from laf_hf.talk.talk import Talk
 
 _SEND_SECONDS = 10
 _LEAST_BYTES = 16  # what an empty message counts in the backlog
@@ -100,12 +100,12 @@ class Connection:
                 raise Refusal("too_large", f"a message may have {self._limits.max_message_bytes} bytes")
             return await self._run(talk, parse(Message, data))
         except Refusal as refusal:
-            if refusal.reason == "internal":  # the sentence may be half decoded
+            if refusal.reason == "internal":  # the talk has stopped half way
                 raise
             return self._service.counted(refusal)
 
     async def _run(self, talk: Talk, message: Message) -> Reply:
-        reply = await self._service.run(answering(talk, message))
+        reply = await self._service.run(talk, answering(talk, message))
         self._service.source_words.inc(reply["pushed"] - self._pushed)
         self._service.target_words.inc(len(reply["words"]))
         self._pushed = reply["pushed"]

@@ -5,8 +5,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from laf_hf.talk import Talk, Word, Work
-from laf_hf.text.words import WordCodec, join_words
+from laf_hf.talk.lines import translate_line
+from laf_hf.talk.talk import Talk, Word
+from laf_hf.talk.work import Work
+from laf_hf.text.words import join_words
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Reply = dict[str, Any]
@@ -68,38 +70,34 @@ def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
 def answering(talk: Talk, message: Message) -> Work[Reply]:
     # A refused message must change nothing, so whatever is not its first act is checked first.
     if message.tentative:
-        talk.read(message.tentative)
+        talk.split(message.tentative)
     words = []
     if message.pause:
-        talk.read(message.text)
+        talk.split(message.text)
         words = yield from talk.pause(message.pause)
     words += yield from talk.push(message.text, message.final)
     reply = _reply(talk, words)
     if message.tentative is not None:
-        reply["draft"] = join_words((yield from talk.draft(message.tentative)))
+        try:
+            reply["draft"] = join_words((yield from talk.draft(message.tentative)))
+        except Exception:
+            talk.close("a draft failed")  # the reply's committed words are lost with it
+            raise
     return reply
 
 
-def translating(talk: Talk, codec: WordCodec, sentences: list[str]) -> Work[Reply]:
-    """What `Translator.translate` gives, in one row of the engine."""
+def translating(talk: Talk, sentences: list[str]) -> Work[Reply]:
+    """What `Translator.translate` gives, in one slot of the engine."""
     for number, sentence in enumerate(sentences, start=1):
         try:
-            codec.read(sentence)
+            talk.codec.read(sentence)
         except ValueError as error:
             raise ValueError(f"sentence {number}: {error}") from None
     results = []
-    for sentence in sentences:
-        source, words = codec.split(sentence), []
-        for number, (text, joined) in enumerate(source, start=1):
-            words += yield from talk.push(text if joined else f" {text}", final=number == len(source))
-        reason = talk.finish_reason if source else "eos"
-        results.append({"text": join_words(words), "delays": [word.delay for word in words], "finish_reason": reason})
+    for number, sentence in enumerate(sentences, start=1):
+        result, _ = yield from translate_line(talk, sentence, number)
+        results.append({"text": result.text, "delays": result.delays, "finish_reason": result.finish_reason})
     return {"translations": results}
-
-
-def closing(talk: Talk) -> Work[None]:
-    yield from ()
-    talk.close()
 
 
 def _reply(talk: Talk, words: list[Word]) -> Reply:

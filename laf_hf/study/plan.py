@@ -1,7 +1,7 @@
 """From a study's file to the runs that it needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
@@ -11,9 +11,11 @@ from typing import Any
 from transformers import TrainingArguments
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.configuration_stock import AnyConfig
 from laf_hf.evaluation.conventions import CONVENTIONS
 from laf_hf.evaluation.settings import choose_settings
 from laf_hf.policies.base import Policy
+from laf_hf.policies.plugins import named_policy
 from laf_hf.study.runs import Run
 from laf_hf.train.arguments import complete_arguments, parse_recipe, read_recipe
 from laf_hf.train.recipes import checked_keys, read_yaml
@@ -47,10 +49,10 @@ class System:
     def all_runs(self) -> list[Run]:
         return [run for variants in self.runs.values() for run in variants.values()]
 
-    def policies(self, config: LafConfig) -> list[Policy]:
+    def policies(self, config: AnyConfig) -> list[Policy]:
         if self.true_length and not config.attends_to_future:
             raise ValueError("true_length needs a model that attends to future positions")
-        return choose_settings([config], self.policy_names, self.lags, [("", dial) for dial in self.thresholds])[0]
+        return choose_settings([config], self.policy_names, self.lags, [("", value) for value in self.thresholds])[0]
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,19 @@ class Study:
     systems: list[System]
 
 
-def read_study(path: Path, folder: Path | None, flags: dict[str, Any]) -> Study:
-    """Read and check all of it, before any training. `flags` beat the shared recipe, and a system's own beats both."""
+def read_study(
+    path: Path,
+    folder: Path | None,
+    flags: dict[str, Any],
+    policies: Sequence[str] = (),
+    thresholds: Sequence[float] = (),
+) -> Study:
+    """Read and check all of it, before any training. `flags` beat the shared recipe, and a system's own beats both.
+
+    Args:
+        policies, thresholds: If given, every system is scored at these, in place of its own settings.
+    """
+    settings = {"policy": list(policies), "wait_k": [], "threshold": list(thresholds)} if policies else {}
     with _within(str(path)):
         entries = checked_keys(read_yaml(path), _STUDY_KEYS)
         if folder is None and "output_dir" not in entries:
@@ -78,7 +91,7 @@ def read_study(path: Path, folder: Path | None, flags: dict[str, Any]) -> Study:
         systems, named = [], _named(entries, "systems")
         for name, entry in named.items():
             with _within(f"the system {name!r}"):
-                systems.append(system := _system(name, entry, shared, seeds, folder))
+                systems.append(system := _system(name, entry, settings, shared, seeds, folder))
                 if system.baseline is not None and system.baseline not in named.keys() - {name}:
                     raise ValueError(f"the baseline {system.baseline!r} is not another of the study's systems")
         return Study(folder, tests, convention, systems)
@@ -93,8 +106,10 @@ def _test_set(name: str, entry: Any) -> tuple[str, list[str]]:
         return sources[0], references
 
 
-def _system(name: str, entry: Any, shared: dict[str, Any], seeds: list[int], folder: Path) -> System:
-    entries = checked_keys({} if entry is None else entry, _SYSTEM_KEYS)
+def _system(
+    name: str, entry: Any, overrides: dict[str, Any], shared: dict[str, Any], seeds: list[int], folder: Path
+) -> System:
+    entries = checked_keys({} if entry is None else entry, _SYSTEM_KEYS) | overrides
     settings, variants = shared | _recipe(entries), _variants(entries.get("vary", {}))
     settings = {key: value for key, value in settings.items() if key not in _SET_BY_STUDY}
     runs = {
@@ -110,6 +125,8 @@ def _system(name: str, entry: Any, shared: dict[str, Any], seeds: list[int], fol
         _listed(entries, "true_length", bool) == [True],
         str(entries["baseline"]) if "baseline" in entries else None,
     )
+    for policy in system.policy_names:
+        named_policy(policy)
     for run in system.all_runs:
         arguments = complete_arguments(run.settings | {"output_dir": str(run.folder)})
         config = LafConfig.from_size(arguments.model.size, **config_settings(arguments))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from laf_hf.analysis.duplicates import duplicate_shares
+from laf_hf.evaluation.comparison import Curve, gain_at_equal_lag, resampled_bleu
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.logs import LOG_NAME
 from laf_hf.evaluation.scores import score
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import logged
 from laf_hf.policies.selection import setting_name
-from laf_hf.study.comparison import Curve, gain_at_equal_lag, resampled_bleu
 from laf_hf.study.plan import System
 from laf_hf.translator import Translator
 
@@ -32,10 +32,6 @@ class Scorer:
     folder: Path
     device: str | None
 
-    @property
-    def lag(self) -> str:
-        return "AL" if self.convention.name == "paper" else "LAAL"
-
     def results(self, systems: Sequence[System]) -> dict[str, Any]:
         """Each system's scores, setting by setting and seed by seed, and its gain over its baseline."""
         scored = {system.name: self._scored(system) for system in systems}
@@ -47,7 +43,7 @@ class Scorer:
             if system.baseline in scored:
                 entry |= gain_at_equal_lag(curve, scored[system.baseline][1]) or {}
             entries.append(entry | {"settings": [_over_seeds(seeds) for seeds in zip(*rows, strict=True)]})
-        return {"lag": self.lag, "systems": entries}
+        return {"lag": self.convention.lag, "systems": entries}
 
     def _scored(self, system: System) -> tuple[list[list[dict[str, Any]]], Curve]:
         rows: list[list[dict[str, Any]]] = []
@@ -56,7 +52,9 @@ class Scorer:
             rows.append([])
             for variant, run in variants.items():
                 translator = Translator.from_pretrained(run.folder, device=self.device)
-                simulation = Simulation(translator, self.sources, self.references, true_length=system.true_length)
+                simulation = Simulation(
+                    translator.runtime, self.sources, self.references, true_length=system.true_length
+                )
                 for policy in system.policies(translator.config):
                     setting = setting_name(policy)
                     folder = self.folder / run.folder.name / (setting + "-true-length" * system.true_length)
@@ -66,7 +64,7 @@ class Scorer:
                     row = {"variant": variant, "setting": setting, "seed": seed, "model": run.folder.name}
                     rows[-1].append(row | score(instances, self.convention) | {"duplicate_3grams": duplicates[2]})
                     scores.append(resampled_bleu(instances, metric))
-        lags = np.array([[row[self.lag] for row in seed] for seed in rows], dtype=float)
+        lags = np.array([[row[self.convention.lag] for row in seed] for seed in rows], dtype=float)
         return rows, Curve(lags, np.reshape(scores, (*lags.shape, -1)))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from laf_hf.talk import Word
+from laf_hf.talk.talk import Word
 from laf_hf.text.words import join_words
 
 FORMATS = ("vtt", "srt")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from laf_hf.stream import Stream, Word
-from laf_hf.talk import SENTENCE_PAUSE
+from laf_hf.talk.segmenter import SENTENCE_PAUSE
 
 _LATEST = 1000 * 3600  # seconds
 _OVERLAP = 1.0  # seconds by which a recogniser's times may run backwards

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from langcodes import Language
+from langcodes import Language, tag_is_valid
 
 
 def short_code(code: str) -> str:
@@ -31,3 +31,16 @@ def choose_language(side: str, asked: str | None, choices: Collection[str]) -> s
         return found[0]
     problem = "is missing" if asked is None else f"{asked!r} is {'ambiguous' if found else 'unknown to this model'}"
     raise ValueError(f"{side} {problem}; choose from {', '.join(sorted(found or choices))}")
+
+
+def language_tag(side: str, code: str) -> str:
+    """`de` for `deu_Latn`, for a model that takes any language. A region stays, as in `pt-BR`."""
+    if not isinstance(code, str) or not tag_is_valid(tag := code.replace("_XX", "").replace("_", "-")):
+        raise ValueError(f"{side} {code!r} is no language code, such as de or pt-BR")
+    region = Language.get(tag).territory
+    return f"{short_code(tag)}-{region}" if region else short_code(tag)
+
+
+def language_name(code: str, written_in: str = "en") -> str:
+    """Such as `German` or `Portuguese (Brazil)`."""
+    return Language.get(code).display_name(written_in)

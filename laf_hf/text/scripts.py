@@ -4,9 +4,18 @@ import re
 
 import regex
 
-_SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer
-_EAST_ASIAN = "\u3001-\u30ff\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af"
-UNSPACED = _SOUTH_EAST_ASIAN + _EAST_ASIAN
+# The letters that tell each language. Japanese has Han too, so its kana come first.
+LETTERS = {
+    "ja": "\u3040-\u30ff\u31f0-\u31ff",
+    "zh": "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af",
+    "th": "\u0e00-\u0e7f",
+    "lo": "\u0e80-\u0eff",
+    "my": "\u1000-\u109f",
+    "km": "\u1780-\u17ff",
+}
+_WIDE_SIGNS = "\u3001-\u303f\uff01-\uff9f"  # punctuation, and the wide and narrow forms
+_EAST_ASIAN = LETTERS["ja"] + LETTERS["zh"] + _WIDE_SIGNS
+UNSPACED = "".join(LETTERS.values()) + _WIDE_SIGNS
 
 # `regex` lets go of the GIL at each call, which costs a busy server more than these searches do.
 _UNSPACED = re.compile(f"[{UNSPACED}]")

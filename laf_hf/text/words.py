@@ -1,12 +1,14 @@
 """Between the words that a caller counts and the ids that a model reads and writes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.configuration_stock import AnyConfig
 from laf_hf.text.encoding import encode, special_ids
 from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
 
@@ -22,13 +24,24 @@ class SourceWord(NamedTuple):
     ids: list[int]
     joined: bool = False
 
+    @property
+    def spaced(self) -> str:
+        return self.text if self.joined else f" {self.text}"
 
-class Revision(list[int]):
-    """A word's ids, which replace the last `retracted` ids before them."""
 
-    def __init__(self, ids: Iterable[int], retracted: int) -> None:
-        super().__init__(ids)
-        self.retracted = retracted
+class Chunk(NamedTuple):
+    """Source that arrives at once.
+
+    Args:
+        text: The word that `ids` add, with the space before it. Empty if the caller gave ids.
+        replaces: Set if `ids` are one word whatever their marks say. They replace this many of the ids before them.
+        final: The source ends with it.
+    """
+
+    ids: Sequence[int]
+    text: str = ""
+    replaces: int | None = None
+    final: bool = False
 
 
 class _Spaced(Protocol):
@@ -43,20 +56,21 @@ def join_words(words: Iterable[_Spaced]) -> str:
     return "".join(word.text if word.joined else f" {word.text}" for word in words).lstrip()
 
 
-class WordCodec:
+class WordCodec(ABC):
     """A model's words are what spaces separate, and where it can take them, single characters of unspaced scripts."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: LafConfig) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: AnyConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
         self._encode = partial(encode, tokenizer, special=special_ids(tokenizer))
         self._known: dict[str, list[int]] = {}
 
     @property
     def reads_characters(self) -> bool:
-        if self.config.backbone is None:
-            return self._characters_per_token < 2
-        # Its pieces span characters, so each new one may change the ids before it.
-        return self.config.encoder == "bidirectional" and self.config.unit == "word"
+        return True
+
+    @property
+    def writes_characters(self) -> bool:
+        return True
 
     def split(self, text: str, previous: str = " ") -> list[tuple[str, bool]]:
         """Each word, and whether it is joined to the one before. `previous` is the character before `text`."""
@@ -86,31 +100,37 @@ class WordCodec:
             )
         return words
 
-    def continuation(self, before: Sequence[SourceWord], word: SourceWord) -> list[int]:
-        """What `word` adds to the ids of a sentence, so that they equal those of its text encoded at once."""
-        if not has_unspaced((before[-1].text[-1] if before else "") + word.text[0]) or not self.reads_characters:
-            return list(word.ids)
-        if self.config.backbone is None:
-            return [*(self._space_ids if before and not word.joined else ()), *word.ids]
-        if not before or not word.joined:
-            return Revision(word.ids, 0)
-        start = max((index for index, item in enumerate(before) if not item.joined), default=0)
-        run = join_words(before[start:])
-        old, new = self._encode([run, run + word.text])
-        shared = [left == right for left, right in zip(old, new[:-1], strict=False)]
-        kept = [*shared, False].index(False)
-        return Revision(new[kept:], len(old) - kept)
+    def chunk(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
+        """What `word` adds to a sentence, so that its ids equal those of its text encoded at once."""
+        if has_unspaced((before[-1].text[-1] if before else "") + word.text[0]) and self.reads_characters:
+            return self._chunk_beside_character(before, word)
+        return Chunk(word.ids, word.spaced)
 
     def write(self, before: Sequence[int], ids: Sequence[int]) -> Iterator[tuple[str, bool]]:
         """The words that `ids` spell, as `split` gives them. `before` holds the ids since the last word began."""
-        text = self._decode(ids)
-        if "\ufffd" in text and self.config.backbone is None and self._characters_per_token:
-            text = text.replace("\ufffd", "")  # bytes of a rare character, which the model did not finish
         # Tokens can spell nothing but whitespace, or whitespace inside a word.
-        for number, run in enumerate(text.split()):
-            by_character = has_unspaced(run) and (self.config.backbone is not None or self.reads_characters)
-            for index, word in enumerate(split_run(run) if by_character else [run]):
+        for number, run in enumerate(self._spell(before, ids).split()):
+            for index, word in enumerate(split_run(run) if has_unspaced(run) and self.writes_characters else [run]):
                 yield word, index > 0 or (number == 0 and self._is_joined(before, ids, word))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), skip_special_tokens=True)) if ids else ""
+
+    @abstractmethod
+    def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
+        """`chunk`, where the word or the one before it is a character of an unspaced script."""
+
+    def _spell(self, before: Sequence[int], ids: Sequence[int]) -> str:
+        return self.decode(ids)
+
+    def _may_join(self, junction: str) -> bool:
+        return has_unspaced(junction)
+
+    def _is_joined(self, before: Sequence[int], ids: Sequence[int], word: str) -> bool:
+        last = self.decode(before).strip()
+        if not last or not self._may_join(last[-1] + word[0]):
+            return False
+        return not self.decode([*before, *ids]).lstrip()[len(last) :][:1].isspace()
 
     def _ids_of(self, words: list[str]) -> list[list[int]]:
         """A call of the tokenizer is slow, and most words come again."""
@@ -121,14 +141,26 @@ class WordCodec:
             known.update(zip(new, self._encode(new), strict=True))
         return [known[word] for word in words]
 
-    def _is_joined(self, before: Sequence[int], ids: Sequence[int], word: str) -> bool:
-        last = self._decode(before).strip()
-        if not last or not has_unspaced(last[-1] + word[0]):
-            return False
-        return not self._decode([*before, *ids]).lstrip()[len(last) :][:1].isspace()
 
-    def _decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(ids), skip_special_tokens=True)) if ids else ""
+class OwnCodec(WordCodec):
+    """For a tokenizer that we trained, where a word's last token holds the space after it."""
+
+    @property
+    def reads_characters(self) -> bool:
+        return self._characters_per_token < 2
+
+    @property
+    def writes_characters(self) -> bool:
+        return self.reads_characters
+
+    def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
+        return Chunk([*(self._space_ids if before and not word.joined else ()), *word.ids], word.spaced)
+
+    def _spell(self, before: Sequence[int], ids: Sequence[int]) -> str:
+        text = self.decode(ids)
+        if "\ufffd" in text and self._characters_per_token:
+            return text.replace("\ufffd", "")  # bytes of a rare character, which the model did not finish
+        return text
 
     @cached_property
     def _characters_per_token(self) -> int:
@@ -140,3 +172,52 @@ class WordCodec:
     def _space_ids(self) -> list[int]:
         alone, spaced = self._encode(["中", "中 中"])
         return spaced[len(alone) : -len(alone)]
+
+
+class ConvertedCodec(WordCodec):
+    """For SentencePiece. Its pieces span characters, so each new character may change the ids before it."""
+
+    config: LafConfig
+
+    @property
+    def reads_characters(self) -> bool:
+        return self.config.encoder == "bidirectional" and self.config.unit == "word"
+
+    def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
+        if not before or not word.joined:
+            return Chunk(word.ids, word.spaced, replaces=0)
+        start = max((index for index, item in enumerate(before) if not item.joined), default=0)
+        run = join_words(before[start:])
+        old, new = self._encode([run, run + word.text])
+        shared = [left == right for left, right in zip(old, new[:-1], strict=False)]
+        kept = [*shared, False].index(False)
+        return Chunk(new[kept:], word.spaced, replaces=len(old) - kept)
+
+
+class StockCodec(WordCodec):
+    """For a backend that tokenises the source's text together with its prompt. A word's ids here only count it."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: AnyConfig, end_ids: Collection[int]) -> None:
+        super().__init__(tokenizer, config)
+        self._end_ids = end_ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return super().decode([token for token in ids if token not in self._end_ids])
+
+    def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
+        return Chunk(word.ids, word.spaced)
+
+    def _may_join(self, junction: str) -> bool:
+        return True  # some tokenizers take punctuation for a word, and attach it when they decode
+
+
+class LineCodec(StockCodec):
+    """For an LLM, whose translation ends with its first line. The token that holds the line break may hold text too."""
+
+    def _spell(self, before: Sequence[int], ids: Sequence[int]) -> str:
+        text = self.decode(ids)
+        return (text if self.decode(before).strip() else text.lstrip()).partition("\n")[0]
+
+
+def native_codec(tokenizer: PreTrainedTokenizerBase, config: LafConfig) -> WordCodec:
+    return (ConvertedCodec if config.is_converted else OwnCodec)(tokenizer, config)

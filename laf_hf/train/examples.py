@@ -8,9 +8,9 @@ from datasets import Dataset, Features, List, Value
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
-from laf_hf.decoding.rules import Rules
 from laf_hf.text.encoding import encode
 from laf_hf.text.speech import as_recognised
+from laf_hf.text.vocabulary import Vocabulary
 from laf_hf.train.prefixes import cut_pair
 
 logger = logging.getLogger(__name__)
@@ -60,9 +60,11 @@ def encode_pairs(tokenizer: PreTrainedTokenizerBase, batch: dict[str, list[str]]
     }
 
 
-def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, rules: Rules) -> Dataset:
+def training_examples(
+    pairs: Dataset, tokenizer: PreTrainedTokenizerBase, config: LafConfig, vocabulary: Vocabulary
+) -> Dataset:
     """Tokenise the corpus, and report how many pairs were dropped and why."""
-    config, max_length = rules.config, rules.config.max_source_length
+    max_length = config.max_source_length
     examples = pairs.map(
         lambda batch: encode_pairs(tokenizer, batch, config),
         batched=True,
@@ -82,13 +84,16 @@ def training_examples(pairs: Dataset, tokenizer: PreTrainedTokenizerBase, rules:
     if config.encoder == "causal":
         return examples
     return examples.map(
-        lambda batch: _with_prefixes(batch, rules), batched=True, features=_PREFIX_FEATURES, desc="Cutting prefixes"
+        lambda batch: _with_prefixes(batch, config, vocabulary),
+        batched=True,
+        features=_PREFIX_FEATURES,
+        desc="Cutting prefixes",
     )
 
 
-def _with_prefixes(batch: dict[str, list], rules: Rules) -> dict[str, list]:
+def _with_prefixes(batch: dict[str, list], config: LafConfig, vocabulary: Vocabulary) -> dict[str, list]:
     pairs = zip(batch["input_ids"], batch["labels"], strict=True)
-    rows = [(source, *cut) for source, target in pairs for cut in cut_pair(rules, source, target)]
+    rows = [(source, *cut) for source, target in pairs for cut in cut_pair(config, vocabulary, source, target)]
     return {
         "input_ids": [source for source, _, _ in rows],
         "delays": [len(prefix) for _, prefix, _ in rows],

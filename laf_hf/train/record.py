@@ -29,8 +29,8 @@ def measured_curve(translator: Translator, pairs: Dataset, arguments: Arguments)
     """Quality against lag, on an even sample of the validation pairs."""
     data, config = arguments.data, translator.config
     sample = pairs.shard(-(-len(pairs) // _CURVE_PAIRS), 0, contiguous=False, keep_in_memory=True)[:]
-    dials = map(MMA, _CURVE_THRESHOLDS) if config.monotonic else map(WaitK, _CURVE_LAGS)
-    policies = dict.fromkeys([*dials, select_policy(config), Full()])
+    settings = map(MMA, _CURVE_THRESHOLDS) if config.monotonic else map(WaitK, _CURVE_LAGS)
+    policies = dict.fromkeys([*settings, select_policy(config), Full()])
     rows = []
     for policy in tqdm(policies, "Measuring the card's curve", disable=arguments.training.disable_tqdm, leave=False):
         translations = translator.translate(sample["source"], policy=policy)

@@ -8,8 +8,9 @@ import datasets
 from datasets import Dataset
 from transformers import IntervalStrategy, set_seed
 
-from laf_hf.loading import Checkpoint
-from laf_hf.text.words import WordCodec
+from laf_hf.loading.checkpoints import Checkpoint
+from laf_hf.text.vocabulary import stored_vocabulary
+from laf_hf.text.words import native_codec
 from laf_hf.train import checkpoints
 from laf_hf.train.adapting import with_lora
 from laf_hf.train.arguments import Arguments
@@ -53,7 +54,7 @@ def train(arguments: Arguments) -> None:
             model, tokenizer = new_model(arguments, settings, pairs)
         check_monotonic_flags(arguments, model.config)
         _prepare_validation(arguments, valid, (model, tokenizer))
-        examples = training_examples(pairs, tokenizer, model._rules())
+        examples = training_examples(pairs, tokenizer, model.config, stored_vocabulary(model))
     model.config.card = run_facts(arguments, model.config.card)
 
     try:
@@ -84,7 +85,7 @@ def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Chec
             raise ValueError("validation needs data: give --valid-source and --valid-target, or --valid-file")
         training.eval_strategy = IntervalStrategy.NO
         return
-    codec = WordCodec(start[1], start[0].config)
+    codec = native_codec(start[1], start[0].config)
     for number, source in enumerate(valid["source"], start=1):
         try:
             codec.read(source)

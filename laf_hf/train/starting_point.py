@@ -8,7 +8,7 @@ from datasets import Dataset, are_progress_bars_disabled
 
 from laf_hf.configuration_laf import MONOTONIC_SCHEDULES, LafConfig
 from laf_hf.hub.card import origin_of
-from laf_hf.loading import Checkpoint, load_checkpoint, load_tokenizer
+from laf_hf.loading.checkpoints import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.text.tokenizer import train_tokenizer
 from laf_hf.train.adapting import adapted
@@ -65,7 +65,7 @@ def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Ch
     fixed = (*_FIXED_BY_WEIGHTS, *["length_aware"] * config.length_aware)
     _refuse_changes(config, {key: settings[key] for key in fixed if key in settings}, name)
     changes = {key: value for key, value in settings.items() if key not in _LANGUAGES or not getattr(config, key)}
-    if config.backbone is not None and config.schedule == "full":  # a conversion that has not learnt to stream
+    if config.is_converted and config.schedule == "full":  # a conversion that has not learnt to stream
         changes = {"length_aware": True, "schedule": "multipath"} | changes
     schedule = settings.get("schedule", config.schedule)
     if schedule in MONOTONIC_SCHEDULES:
@@ -73,7 +73,7 @@ def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Ch
     changes_attention = schedule != config.schedule and (config.monotonic or schedule in MONOTONIC_SCHEDULES)
     if "wait_k" in settings or settings.get("schedule") == "wait-k" or changes_attention:
         changes |= {"policy": None, "threshold": None}
-    return adapted(model, changes | {"card": config.card | origin_of(name, None)}), tokenizer
+    return adapted(model, changes | {"card": config.card | origin_of(name)}), tokenizer
 
 
 def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> Checkpoint:
@@ -88,7 +88,7 @@ def check_monotonic_flags(arguments: Arguments, config: LafConfig) -> None:
 
 
 def _load_for_pair(name: str | Path, settings: dict[str, Any]) -> Checkpoint:
-    return load_checkpoint(name, None, settings.get("source_lang"), settings.get("target_lang"))
+    return load_checkpoint(name, settings.get("source_lang"), settings.get("target_lang"))
 
 
 def _refuse_changes(config: LafConfig, settings: dict[str, Any], origin: str | Path) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import trange
 
-from laf_hf.segmentation.tagger import LOOK_AHEAD, Tagger, features
+from laf_hf.talk.tagger import LOOK_AHEAD, Tagger, features
 from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
 

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback, TrainerState
 
 from laf_hf.hub.card import write_card
-from laf_hf.hub.shim import write_shim
+from laf_hf.hub.folder import write_shim
 from laf_hf.nn.objective import LOSS_NAMES
 from laf_hf.nn.schedules import draw_wait_k
 from laf_hf.train.batches import Collator, TokenBatchSampler

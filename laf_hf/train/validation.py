@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from laf_hf.evaluation.scores import headline_scores
 from laf_hf.nn.objective import LOSS_NAMES
-from laf_hf.policies.selection import select_policy
 from laf_hf.train.batches import Collator
 from laf_hf.train.examples import encode_pairs
 from laf_hf.translator import Translator
@@ -22,7 +21,7 @@ def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerato
     size, rank = accelerator.num_processes, accelerator.process_index
     share = pairs[len(pairs) * rank // size : len(pairs) * (rank + 1) // size]
     translations = tqdm(
-        translator._translations(share["source"], select_policy(translator.model.config)),
+        (line.translation for line in translator.runtime.lines(share["source"], translator.runtime.settings())),
         "Validating",
         total=len(share["source"]),
         leave=False,

@@ -1,0 +1,1 @@
+"""What runs a model for the engine. `base.py` is the seam, and each other module or package implements it."""

@@ -1,0 +1,103 @@
+"""`Backend` for decoder-only models. The source stands in the user's turn, and the target opens the answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import regex
+
+from laf_hf.backends.base import Needs, Prompt, Scores, Slot, Source
+from laf_hf.backends.prefix_cache import PrefixCache, Traits
+from laf_hf.backends.prompt_ids import PromptTokenizer
+from laf_hf.backends.prompts import END_OF_THINKING
+from laf_hf.backends.stock import StockBackend, last_scores
+from laf_hf.configuration_stock import StockConfig
+from laf_hf.text.languages import language_name
+from laf_hf.text.vocabulary import Vocabulary
+
+LONGEST_PREAMBLE = 40  # tokens
+_THINKING = r"\s*<think>\s*"
+# "Sure! Here is the German translation:", "The translation is:", "**German:**"
+_INTRODUCTION = (
+    r"[\s#]*(\*\*)?(?:(?:sure|certainly|of course|okay)[,.!]\s+)?(?:here(?:'s|’s| is) )?(?:(?:the|a|your) )?"
+    r"(?:(?:{language} )?translat(?:ion|ed)\b[^:\n]*|{language}):(?(1)\*\*)\s*"
+)
+
+
+@dataclass
+class _State:
+    """`preamble` is what the model says before its translation. It counts as part of the prompt."""
+
+    languages: Prompt
+    tokenize: PromptTokenizer
+    cache: PrefixCache
+    prompt: Any = None
+    source_has_colon: bool = False
+    preamble: list[int] = field(default_factory=list)
+
+
+class CausalLMBackend(StockBackend[_State]):
+    """A READ puts new tokens in the middle of the input, so all that follows them is computed again."""
+
+    def __init__(
+        self,
+        model: Any,
+        config: StockConfig,
+        vocabulary: Vocabulary,
+        render: Callable[[Prompt], PromptTokenizer],
+        tokenizer: Any,
+        traits: Traits,
+    ) -> None:
+        super().__init__(model, config, vocabulary, render)
+        self._tokenizer, self._traits = tokenizer, traits
+        self._spare: PrefixCache | None = None  # the last sentence's, which starts with the same instruction
+
+    def open(self, prompt: Prompt) -> Slot:
+        cache, self._spare = self._spare or PrefixCache(self.model, self._traits), None
+        return self._seat(_State(prompt, self._render(prompt), cache))
+
+    def fork(self, slot: Slot, origin: Self | None = None) -> Slot:
+        state = (origin or self)._states[slot]
+        return self._seat(replace(state, cache=state.cache.fork()))
+
+    def close(self, slot: Slot) -> None:
+        self._spare = self._states.pop(slot).cache
+
+    def _read(self, state: _State, source: Source) -> None:
+        state.prompt = state.tokenize(source.words)
+        state.source_has_colon = any(":" in word or "：" in word for word in source.words)
+
+    def _score(self, state: _State, target: list[int], start: int, needs: Needs) -> Scores:
+        if start > 0:
+            return self._run(state, state.preamble + target, len(target) - start + 1, needs)
+        scores = self._run(state, target, len(target) + 1, needs)
+        state.preamble = self._preamble(state, int(scores.logits[0].argmax()))
+        return self._run(state, state.preamble + target, len(target) + 1, needs) if state.preamble else scores
+
+    def _run(self, state: _State, answer: list[int], count: int, needs: Needs) -> Scores:
+        prompt = state.prompt
+        lasting = len(prompt.ids) - state.tokenize.tokens_after - 1  # the source's last token may yet change
+        options = {"output_attentions": needs.attention, "output_hidden_states": needs.state}
+        output = state.cache.run(prompt.ids + answer, count, lasting, **options)
+        # A layer with a running state has no weights, and one that has dropped old keys has too few.
+        size = len(prompt.ids) + len(answer)
+        layers = [layer for layer in output.get("attentions") or () if layer is not None and layer.shape[-1] == size]
+        aligning = layers[len(layers) // 2 :]  # the earlier ones hardly follow the source: see docs/llms.md
+        return last_scores(count, prompt, output.logits, output.get("hidden_states"), aligning, needs)
+
+    def _preamble(self, state: _State, first_token: int) -> list[int]:
+        """Follow the answer for as long as it may be an introduction or a thinking block. Most stop at one token."""
+        language = state.languages.target_lang and language_name(state.languages.target_lang)
+        introduction = _INTRODUCTION.format(language=regex.escape(language) if language else r"\w+")
+        # "Here is the translation:" may be just what the source says.
+        may_be_translation = state.source_has_colon and (language or "English").startswith("English")
+        pattern = _THINKING if may_be_translation else f"{_THINKING}|{introduction}"
+        ids = [first_token]
+        while match := regex.fullmatch(pattern, text := self._tokenizer.decode(ids), regex.IGNORECASE, partial=True):
+            if not match.partial:
+                closing = END_OF_THINKING if regex.fullmatch(_THINKING, text) else ""
+                return ids + self._tokenizer.encode(closing, add_special_tokens=False)
+            if len(ids) == LONGEST_PREAMBLE or ids[-1] in self.vocabulary.end_ids:
+                break
+            ids.append(int(self._run(state, ids, 1, Needs()).logits[0].argmax()))
+        return []

@@ -1,0 +1,1 @@
+"""The backend for our own network, which also runs every converted model."""

@@ -1,0 +1,132 @@
+"""The source side of decoding: what each slot has read, encoded, and how long its sentence is taken to be."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from laf_hf.backends.base import Source
+from laf_hf.backends.native.cache import KeyValueCache, Slots
+from laf_hf.backends.native.passes import Passes, Past, self_attention_caches
+from laf_hf.backends.native.ragged import integers, padded_groups
+
+_LONGEST_UNPADDED = 8  # tokens
+
+
+class SourceCache:
+    """A source token enters only when it is read.
+
+    A slot of `caches` starts out as the projected positional encodings, and each READ overwrites its start. Its first
+    entries are therefore the pseudo full-sentence of eq. 8.
+
+    Attributes:
+        caches: Each decoder layer's cross-attention cache.
+        delays: [slots], g(i). The counts stay on the host, so that no step waits for a GPU to learn a shape.
+        read_keys, all_keys: [slots], g(i) and L_i in cache entries, which include the task prefix and the open suffix.
+    """
+
+    def __init__(self, passes: Passes, slots: int) -> None:
+        network = passes.network
+        weight, config = network.embed_tokens.weight, network.config
+
+        def future(layer: Any, length: int) -> Tensor:
+            if config.length_aware or config.monotonic:
+                return layer.cross_attention.project(network.future(length)[0])
+            return weight.new_zeros(length, layer.cross_attention.key_value.out_features)
+
+        self._passes, self._network, self._length_head = passes, network, network.length_head
+        self._device, self._dtype = weight.device, weight.dtype
+        self._causal, self._task, self._eos = config.encoder == "causal", config.source_prefix_ids, config.eos_token_id
+        self.encoder_caches = self_attention_caches(network.encoder if self._causal else [], slots, weight)
+        self._state_sums = weight.new_zeros(slots, network.width, dtype=torch.float32)
+        self.caches = [KeyValueCache(slots, partial(future, layer)) for layer in network.decoder]
+        self.delays, self.read_keys, self.all_keys = (np.zeros(slots, dtype=np.int64) for _ in range(3))
+
+    def add_slots(self, count: int) -> None:
+        for cache in (*self.encoder_caches, *self.caches):
+            cache.add_slots(count)
+        self._state_sums = functional.pad(self._state_sums, (0, 0, 0, count))
+        counts = self.delays, self.read_keys, self.all_keys
+        self.delays, self.read_keys, self.all_keys = (np.pad(array, (0, count)) for array in counts)
+
+    def clear(self, slot: int) -> None:
+        """Stale entries that are always masked can stay."""
+        if self._length_head is not None:
+            for cache in self.caches:
+                cache.clear(slot)
+            self._state_sums[slot] = 0
+        self.delays[slot] = self.read_keys[slot] = 0
+
+    def copy(self, slot: int, origin: "SourceCache", origin_slot: int) -> None:
+        for ours, theirs in zip(self.encoder_caches + self.caches, origin.encoder_caches + origin.caches, strict=True):
+            ours.copy(slot, theirs, origin_slot)
+        for name in ("_state_sums", "delays", "read_keys", "all_keys"):
+            getattr(self, name)[slot] = getattr(origin, name)[origin_slot]
+
+    def read(self, slots: list[int], sources: Sequence[Source]) -> list[int]:
+        """Bring slots up to date with all the source that they have read, and return each slot's new L_i."""
+        ids = [[*source.ids, self._eos] if source.finished else source.ids for source in sources]
+        (self._extend if self._causal else self._encode_anew)(slots, ids)
+        lengths = delays = list(map(len, ids))
+        is_open, keys = [not source.finished for source in sources], self.read_keys[slots]
+        if self._length_head is not None and any(is_open):
+            sums = self._state_sums.index_select(0, integers(slots, self._device))
+            logits = self._length_head((sums / integers(keys[:, None], self._device)).to(self._dtype))
+            known = [source.true_length for source in sources]
+            guesses = zip(known, logits.argmax(-1).tolist(), delays, is_open, strict=True)
+            lengths = [max(told or best + 1, delay) if goes_on else delay for told, best, delay, goes_on in guesses]
+        self.delays[slots], self.all_keys[slots] = delays, keys + lengths - delays
+        return lengths
+
+    def _extend(self, slots: list[int], sources: list[list[int]]) -> None:
+        """Encode each slot's new tokens, once."""
+        starts = self.read_keys[slots].tolist()
+        chunks = [(self._task + source)[start:] for source, start in zip(sources, starts, strict=True)]
+        self.read_keys[slots] += [len(chunk) for chunk in chunks]
+        if len(slots) > 1 and max(map(len, chunks)) <= _LONGEST_UNPADDED:
+            # Words differ too much in length to pad. Each token goes alone, and finds the others in the cache.
+            items = zip(slots, starts, chunks, strict=True)
+            tokens = [(slot, start + at, [token]) for slot, start, chunk in items for at, token in enumerate(chunk)]
+            slots, starts, chunks = map(list, zip(*tokens, strict=True))
+            groups: Any = [(range(len(slots)), integers(chunks, self._device))]
+        else:
+            groups = padded_groups(chunks, self._device)
+        for group, ids in groups:
+            positions = integers(np.add.outer([starts[at] for at in group], np.arange(ids.shape[1])), self._device)
+            past = Past(self.encoder_caches, Slots.of([slots[at] for at in group], self._device), positions)
+            encoded = self._passes.encode(*self._network.encoder_inputs(ids, positions), past)
+            self._store(past, [len(chunks[at]) for at in group], *encoded)
+
+    def _encode_anew(self, slots: list[int], sources: list[list[int]]) -> None:
+        for slot, source in zip(slots, sources, strict=True):
+            if len(source) < self.delays[slot]:  # a new character has merged pieces, which frees a future position
+                self.clear(slot)
+        if self._length_head is not None:
+            self._state_sums[slots] = 0
+        framed = list(map(self._network.framed, sources))
+        self.read_keys[slots] = [len(ids) for ids in framed]
+        for group, ids in padded_groups(framed, self._device):
+            sizes, positions = [len(framed[at]) for at in group], torch.arange(ids.shape[1], device=self._device)[None]
+            visible = positions < integers(sizes, self._device)[:, None, None]
+            place = Past((), Slots.of([slots[at] for at in group], self._device), positions.expand_as(ids))
+            self._store(
+                place, sizes, *self._passes.encode(*self._network.encoder_inputs(ids, positions, visible), None)
+            )
+
+    def _store(self, place: Past, sizes: list[int], states: Tensor, projections: list[Tensor]) -> None:
+        """Keep the first `sizes` [B] of the encoder's states [B, T, D] and of their projections [B, T, 2D]."""
+        tensors = [place.slots.numbers[:, None].expand_as(place.positions), place.positions, states, *projections]
+        if min(sizes) < states.shape[1]:
+            real = integers(np.flatnonzero(np.greater.outer(sizes, np.arange(states.shape[1]))), self._device)
+            tensors = [tensor.flatten(0, 1).index_select(0, real) for tensor in tensors]
+        owners, positions, states, *projections = tensors
+        longest = int(self.read_keys.max())
+        for cache, projection in zip(self.caches, projections, strict=True):
+            cache.reserve(longest)
+            cache.write(owners, positions, projection)
+        if self._length_head is not None:
+            self._state_sums.index_add_(0, owners.flatten(), states.flatten(0, -2).float())

@@ -1,0 +1,68 @@
+"""Tokenising a source together with its prompt, as the stock model would be given it."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class PromptIds(NamedTuple):
+    """`places` [K] are those of the source's tokens among `ids`, and `units` [K] their words, counted from 1."""
+
+    ids: list[int]
+    places: np.ndarray
+    units: np.ndarray
+
+
+def control_tokens(tokenizer: Any) -> dict[str, int]:
+    """The special tokens, and the other added ones that the chat template writes, such as `<think>`."""
+    template, added = str(getattr(tokenizer, "chat_template", None) or ""), tokenizer.added_tokens_decoder
+    found = {str(token): index for index, token in added.items() if token.special or str(token) in template}
+    return {text: index for text, index in found.items() if len(text.strip()) > 1}
+
+
+class PromptTokenizer:
+    """The whole text goes through the tokenizer at once, since tokens may span the edges of the source.
+
+    Args:
+        before, after: The text around the source.
+        lead, trail: Ids around all that.
+    """
+
+    def __init__(
+        self, tokenizer: Any, before: str, after: str, lead: Sequence[int] = (), trail: Sequence[int] = ()
+    ) -> None:
+        self._tokenizer, self._before, self._after, self._lead, self._trail = tokenizer, before, after, lead, trail
+        self._control = re.compile("|".join(map(re.escape, control_tokens(tokenizer))) or "(?!)")
+        self.tokens_after = len(self._tokenized(after)["input_ids"]) + len(trail)
+
+    def __call__(self, words: Sequence[str]) -> PromptIds:
+        source = "".join(words).lstrip()
+        text, first = self._before + source + self._after, len(self._before)
+        # Source that spells a control token is cut inside it, so that it stays text.
+        cuts = [first + match.start() + 1 for match in self._control.finditer(source)]
+        ids, token_ends = list(self._lead), [0] * len(self._lead)
+        for start, stop in pairwise([0, *cuts, len(text)]):
+            piece = self._tokenized(text[start:stop])
+            ids += piece["input_ids"]
+            # A token belongs to the word in which it ends. One that runs on into the prompt belongs to the last word.
+            last = first + len(source) - start
+            spans = piece.get("offset_mapping", ())
+            token_ends += [start + (min(end, last) if begin < last else end) for begin, end in spans]
+        ends = np.array(token_ends)
+        places = np.flatnonzero((ends > first) & (ends <= first + len(source)))
+        word_ends = np.array(list(accumulate(map(len, words)))) + first + len(source) - sum(map(len, words))
+        return PromptIds([*ids, *self._trail], places, np.searchsorted(word_ends, ends[places]) + 1)
+
+    def _tokenized(self, text: str) -> Any:
+        offsets = {"return_offsets_mapping": True} if self._tokenizer.is_fast else {}
+        return self._tokenizer(text, add_special_tokens=False, split_special_tokens=False, verbose=False, **offsets)
+
+
+def added_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that a tokenizer puts before and after any text."""
+    bare, framed = (tokenizer("a", add_special_tokens=add)["input_ids"] for add in (False, True))
+    start = next(index for index in range(len(framed)) if framed[index : index + len(bare)] == bare)
+    return framed[:start], framed[start + len(bare) :]

@@ -1,0 +1,257 @@
+"""One sentence in flight, as a state machine. docs/development.md has its diagram."""
+
+from collections.abc import Callable, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from torch import Tensor
+
+from laf_hf.backends.base import Backend, Needs, Prompt, Slot
+from laf_hf.decoding.reader import Reader
+from laf_hf.decoding.target import Proposal, Spell, Step, Target
+from laf_hf.policies.base import Action, Policy, Progress, check_count
+from laf_hf.policies.selection import head_threshold
+
+MAX_BEAMS = 64
+
+
+def check_beams(num_beams: int) -> None:
+    check_count("num_beams", num_beams)
+    if num_beams > MAX_BEAMS:
+        raise ValueError(f"num_beams must be at most {MAX_BEAMS}, not {num_beams}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the sentences of one call or stream are decoded.
+
+    Args:
+        processors: Logits processors. Each takes the target's ids [1, T] and scores [1, V].
+        spell: From target ids to text, for a policy that needs it.
+        keeps_scores: Keep the scores from which each token was chosen.
+    """
+
+    policy: Policy
+    num_beams: int = 1
+    processors: Sequence[Callable[[Tensor, Tensor], Tensor]] = ()
+    prompt: Prompt = Prompt()
+    spell: Spell | None = None
+    keeps_scores: bool = False
+
+    def __post_init__(self) -> None:
+        check_beams(self.num_beams)
+        if "text" in self.policy.needs and self.spell is None:
+            raise ValueError("the policy needs 'text', and generate() has only ids: use Translator")
+
+
+class Phase(Enum):
+    READING = auto()  # a READ is due, and waits until a source unit has arrived
+    ASKING = auto()  # the policy's `wants_source` says whether to READ again or to draft
+    DRAFTING = auto()  # each proposal adds a token, and each whole unit goes to the policy's `decide`
+    CHECKING_STOP = auto()  # the next proposal only shows whether a drafted full stop was meant to end the sentence
+    FINISHED = auto()
+
+
+class Sentence:
+    """Applies the policy, and the rules that hold under every policy. The engine calls `read`, and then `take`.
+
+    Args:
+        prefix: Target tokens to force, after the model's own language tag.
+        max_tokens: The caller's limit on target tokens, the tag and the prefix included.
+
+    Attributes:
+        slot, length, units_encoded: Kept by the engine: its place in the backend, L_i, and the units given to that.
+        true_length: As in `Source`.
+        proposed_end: The last proposal was to end the sentence, though its source is open.
+        error: What its policy, its processors or its source raised. That ends this sentence and no other.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        settings: Settings,
+        source: Reader,
+        prefix: Sequence[int] = (),
+        max_tokens: int | None = None,
+    ) -> None:
+        self.vocabulary, self._replays, self._most_tokens = backend.vocabulary, backend.replays, backend.most_tokens
+        self.settings, self.policy, self.source = settings, settings.policy, source
+        self._prefix, self._max_tokens = [*self.vocabulary.tag, *prefix], max_tokens
+        self.asks = asks = frozenset(self.policy.needs)
+        self.target = Target(self.vocabulary, asks - {"predicted_length"}, settings.spell)
+        self.needs = Needs(bool(asks & {"attended", "attention"}), "state" in asks, head_threshold(self.policy))
+        self.phase = Phase.READING
+        self.slot: Slot = -1
+        self.length = self.units_encoded = self.true_length = 0
+        self.finish_reason: str | None = None
+        self.proposed_end = False
+        self.error: Exception | None = None
+        self._memory: dict = {}
+
+    @property
+    def must_start_word(self) -> bool:
+        """The last word is with the caller, so the next token may not lengthen it."""
+        target = self.target
+        return self.vocabulary.peeks and target.written > 0 and len(target.tokens) == target.committed
+
+    @property
+    def is_forced(self) -> bool:
+        """The next token is given: it is part of the prefix, or it ends the translation of an empty source."""
+        return len(self.target.tokens) < len(self._prefix) or (self.source.finished and not self.source.ids)
+
+    @property
+    def room(self) -> int:
+        """How many more tokens may be written from the source read so far."""
+        bound = len(self._prefix) + self._most_tokens(self.source.tokens)
+        return min(bound, self._max_tokens or bound) - len(self.target.tokens)
+
+    def fork(self) -> "Sentence":
+        fork = copy(self)
+        fork.source, fork.target, fork._memory = self.source.fork(), self.target.fork(), deepcopy(self._memory)
+        return fork
+
+    def read(self) -> bool:
+        """READ for as long as the policy asks. Returns whether the engine now has work to do for this sentence."""
+        while self.phase is Phase.READING or self.phase is Phase.ASKING:
+            if self.phase is Phase.READING:
+                if not self.source.read_unit():
+                    return False
+                self._after_read()
+            elif "predicted_length" in self.asks and self.units_encoded < self.source.units:
+                return True  # the policy is asked once the backend has predicted the length from the new unit
+            else:
+                self._ask_policy()
+        return self.phase is not Phase.FINISHED
+
+    def take(self, proposal: Proposal) -> None:
+        """Answer the model's proposal for the next position."""
+        is_forced, is_open = self.is_forced, not self.source.finished
+        if is_forced:
+            proposal = self._forced(proposal)
+        ends = self.vocabulary.ends(self.target.tokens, proposal.token)
+        self.proposed_end = ends and is_open
+
+        if self.phase is Phase.CHECKING_STOP and not ends:
+            self._close_unit()  # the sentence goes on, as after "Mr."
+            return
+        if self._shows_end_of_word(proposal):
+            self._close_unit(proposal.boundary)
+            if not self._keeps_first_piece():
+                return
+        if self.proposed_end:
+            # The runner-up would pad a translation that may be complete, so wait for more source instead.
+            self._drop_draft()
+        elif proposal.signals.stalled and is_open:
+            self.phase = Phase.READING  # the pieces of the open unit stay, since their heads did stop
+        else:
+            self._append(proposal)
+            self._after_token(ends, is_forced)
+
+    def complete(self, proposals: Sequence[Proposal]) -> None:
+        """End the sentence with the result of a beam search."""
+        for proposal in proposals:
+            self._append(proposal)
+        *before, last = self.target.tokens
+        self._finish("eos" if self.vocabulary.ends(before, last) else "length")
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.phase = error, Phase.FINISHED
+
+    def _after_read(self) -> None:
+        if self.source.finished:
+            # No policy is asked from here on, so nothing is computed for one.
+            self.asks, self.needs = frozenset(), Needs(stop_threshold=self.needs.stop_threshold)
+            self.target.stop_asking()
+        self.phase = Phase.DRAFTING if self.source.finished or self.target.draft else Phase.ASKING
+
+    def _ask_policy(self) -> None:
+        self.phase = Phase.READING if self.policy.wants_source(self._progress()) else Phase.DRAFTING
+
+    def _progress(self) -> Progress:
+        source, target, has_text = self.source, self.target, "text" in self.asks
+        return Progress(
+            source.units,
+            target.written,
+            target.draft,
+            source="".join(source.words).lstrip() if has_text else None,
+            target=target.committed_text if has_text else None,
+            tokens_read=source.tokens,
+            predicted_length=self.length if "predicted_length" in self.asks else None,
+            memory=self._memory,
+        )
+
+    def _forced(self, proposal: Proposal) -> Proposal:
+        position = len(self.target.tokens)
+        token = self._prefix[position] if position < len(self._prefix) else min(self.vocabulary.end_ids)
+        return proposal._replace(token=token, probability=1.0, boundary=1.0)
+
+    def _shows_end_of_word(self, proposal: Proposal) -> bool:
+        """Where tokens mark the starts of words, the open word is whole once the next one begins."""
+        vocabulary = self.vocabulary
+        if not (vocabulary.peeks and vocabulary.target.boundaries[proposal.token] and self.target.open_unit_has_text):
+            return False
+        return not (self.proposed_end and self._has_full_stop_that_source_lacks())
+
+    def _keeps_first_piece(self) -> bool:
+        """Whether the proposal that ended a word also begins the next, or is made anew after a READ."""
+        if self.phase is Phase.READING:
+            return False
+        if not self._replays:
+            return True  # a causal model is trained to choose a word's first piece before the READ
+        if self.phase is Phase.ASKING:
+            self._ask_policy()
+        return self.phase is Phase.DRAFTING
+
+    def _append(self, proposal: Proposal) -> None:
+        scores = proposal.scores if self.settings.keeps_scores else None
+        self.target.append(proposal, Step(self.source.tokens, self.length, scores))
+
+    def _after_token(self, ends: bool, was_forced: bool) -> None:
+        size, at_bound = len(self.target.tokens), self.room <= 0
+        if ends:
+            self._finish("eos")
+        elif size == self._max_tokens or (at_bound and self.source.finished):
+            self._finish("length")
+        elif size <= len(self.vocabulary.tag):
+            self.target.commit_tag()
+        else:
+            if not self.vocabulary.peeks:
+                self._close_unit_at_its_mark(may_check_stop=not was_forced and not at_bound)
+            if at_bound:  # only more source makes room
+                self.phase = Phase.READING
+                if self.target.draft:
+                    self._drop_draft()
+
+    def _close_unit_at_its_mark(self, may_check_stop: bool) -> None:
+        vocabulary = self.vocabulary
+        if may_check_stop and self._has_full_stop_that_source_lacks():
+            self.phase = Phase.CHECKING_STOP
+        elif vocabulary.by_token or vocabulary.target.boundaries[self.target.tokens[-1]]:
+            self._close_unit()
+
+    def _has_full_stop_that_source_lacks(self) -> bool:
+        return not self.source.finished and self.target.open_unit_has_full_stop and not self.source.ends_in_full_stop
+
+    def _close_unit(self, boundary: float = 1.0) -> None:
+        """The open unit is whole: let the policy decide."""
+        self.target.close_unit(boundary, self.source.units)
+        is_open = not self.source.finished
+        action = self.policy.decide(self._progress()) if is_open else Action.WRITE
+        if action is Action.WRITE:
+            self.target.commit(self.source.chunks)
+            self.phase = Phase.ASKING if is_open else Phase.DRAFTING
+        elif action is Action.READ:
+            self._drop_draft()
+        elif action is Action.DRAFT:
+            self.phase = Phase.DRAFTING
+        else:
+            raise TypeError(f"a policy's decide() must return an Action, not {action!r}")
+
+    def _drop_draft(self) -> None:
+        self.target.drop_draft()
+        self.phase = Phase.READING
+
+    def _finish(self, reason: str) -> None:
+        self.finish_reason, self.phase = reason, Phase.FINISHED
+        self.target.commit(self.source.chunks, is_last=True)

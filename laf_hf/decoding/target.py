@@ -1,0 +1,152 @@
+"""The target of one sentence: what is committed, and the draft after it."""
+
+from collections.abc import Callable, Collection, Sequence
+from copy import copy
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from laf_hf.backends.base import Alignment, Signals
+from laf_hf.policies.base import Unit
+from laf_hf.text.vocabulary import Vocabulary
+
+Spell = Callable[[Sequence[int]], str]
+
+
+class Proposal(NamedTuple):
+    """The model's next token.
+
+    Args:
+        scores: [V], from which it was chosen, if the policy or the caller asks for them.
+        boundary: The probability that a new word or the end comes next, whichever token it is.
+    """
+
+    token: int
+    signals: Signals = Signals()
+    scores: Tensor | None = None
+    probability: float = 1.0
+    boundary: float = 1.0
+
+
+class Step(NamedTuple):
+    """The g(i) and L_i under which a token was chosen, and the scores [V] if the caller keeps them."""
+
+    delay: int
+    length: int
+    scores: Tensor | None = None
+
+
+class WordEnd(NamedTuple):
+    """The index after a committed word's last token, and how many source chunks had been opened at its commit."""
+
+    token: int
+    chunks: int
+
+
+class Target:
+    """`tokens` has three parts: committed tokens, which never change; the whole units of `draft`; an open unit.
+
+    Attributes:
+        steps: One for each of `tokens`.
+        committed, written: The committed part, in tokens and in units.
+        open_unit: The proposals behind the tokens of the open unit.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, needs: Collection[str], spell: Spell | None) -> None:
+        self.tokens: list[int] = []
+        self.steps: list[Step] = []
+        self.committed = self.written = 0
+        self.word_ends: list[WordEnd] = []
+        self.draft: tuple[Unit, ...] = ()
+        self.open_unit: list[Proposal] = []
+        self._vocabulary, self._needs, self._spell = vocabulary, needs, spell
+        self._dropped: tuple[Unit, ...] = ()  # the rest of the last dropped draft, while the new one follows it
+
+    @property
+    def committed_text(self) -> str:
+        return self._text(self.tokens[len(self._vocabulary.tag) : self.committed])
+
+    @property
+    def open_unit_has_text(self) -> bool:
+        blanks = self._vocabulary.blanks
+        return any(proposal.token not in blanks for proposal in self.open_unit)
+
+    @property
+    def open_unit_has_full_stop(self) -> bool:
+        return any(self._vocabulary.target.stops[proposal.token] for proposal in self.open_unit)
+
+    def fork(self) -> "Target":
+        fork = copy(self)
+        vars(fork).update({name: list(value) for name, value in vars(self).items() if isinstance(value, list)})
+        return fork
+
+    def append(self, proposal: Proposal, step: Step) -> None:
+        self.tokens.append(proposal.token)
+        self.steps.append(step)
+        self.open_unit.append(proposal)
+
+    def commit_tag(self) -> None:
+        """The language tag is no unit, so no policy is asked about it and it counts for no lag."""
+        self.committed, self.open_unit = len(self.tokens), []
+
+    def close_unit(self, boundary: float, units_read: int) -> None:
+        """Add the open unit to the draft. `boundary` is the probability that it does end here."""
+        tokens = tuple(proposal.token for proposal in self.open_unit)
+        repeats = self._dropped[0].repeats + 1 if self._dropped and self._dropped[0].tokens == tokens else 0
+        self._dropped = self._dropped[1:] if repeats else ()
+        fields: dict[str, Any] = {"probability": None, "attended": None}
+        fields |= {need: self._signal(need, boundary, units_read) for need in self._needs}
+        self.draft += (Unit(tokens, repeats=repeats, **fields),)
+        self.open_unit = []
+
+    def drop_draft(self) -> None:
+        del self.tokens[self.committed :], self.steps[self.committed :]
+        self._dropped, self.draft, self.open_unit = self.draft, (), []
+
+    def commit(self, chunks: int, is_last: bool = False) -> None:
+        """Commit all tokens. `is_last` says that the sentence ends with them."""
+        marks, tokens = self._vocabulary.target, self.tokens[self.committed :]
+        ends = [index + (not marks.at_start) for index, token in enumerate(tokens) if marks.boundaries[token]]
+        if self._vocabulary.peeks or is_last:
+            ends.append(len(tokens))
+        self.word_ends += [WordEnd(self.committed + end, chunks) for end in ends]
+        self.committed, self.written = len(self.tokens), self.written + len(self.draft)
+        self.draft, self.open_unit = (), []
+
+    def stop_asking(self) -> None:
+        """The source has ended, so no policy will see another unit."""
+        self._needs = ()
+
+    def _signal(self, need: str, boundary: float, units_read: int) -> Any:
+        """The field of `Unit` that has this name."""
+        proposals: list[Any] = self.open_unit
+        match need:
+            case "probability":
+                return boundary * prod(proposal.probability for proposal in proposals)
+            case "attended":
+                return max(_peak(proposal.signals.alignment) for proposal in proposals)
+            case "text":
+                return self._text([proposal.token for proposal in proposals])
+            case "distribution":
+                return torch.stack([proposal.scores for proposal in proposals]).softmax(-1)
+            case "attention":
+                return torch.stack([_by_unit(proposal.signals.alignment, units_read) for proposal in proposals])
+            case "state":
+                return torch.stack([proposal.signals.state for proposal in proposals])
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        assert self._spell is not None
+        return self._spell(tokens).strip()
+
+
+def _peak(alignment: Alignment) -> int:
+    # A word may have no token, if it holds only characters that the tokenizer drops.
+    return int(alignment.units[int(alignment.weights.argmax())]) if len(alignment.weights) else 1
+
+
+def _by_unit(alignment: Alignment, units_read: int) -> Tensor:
+    sums = np.bincount(np.asarray(alignment.units, dtype=int), alignment.weights, minlength=units_read + 1)
+    return torch.from_numpy(sums[1:]).float()

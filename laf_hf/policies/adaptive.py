@@ -1,0 +1,114 @@
+"""The policies that ask the model. Each has one `threshold`, and a higher one waits longer."""
+
+from dataclasses import dataclass
+
+from laf_hf.policies.base import Action, Policy, Progress, check_count, check_number
+
+# Stability's weights, chosen with t5-small on newstest2013: see docs/policies.md.
+_WORTH_OF_A_REPEAT = 0.5
+_WORTH_OF_AGE = 0.25
+_OLDEST = 4
+_LONGEST_DRAFT = 3  # units further ahead are seldom the same after the next READ, and cost time
+
+
+@dataclass(frozen=True)
+class Confidence(Policy):
+    """Write a unit whose probability reaches `threshold`, staying between wait-`min_lag` and wait-`max_lag`."""
+
+    name = "confidence"
+    needs = ("probability",)
+    threshold: float = 0.5
+    min_lag: int = 1
+    max_lag: int = 10
+
+    def __post_init__(self) -> None:
+        check_number("the threshold of confidence", self.threshold, most=1)
+        check_count("min_lag", self.min_lag)
+        check_count("max_lag", self.max_lag, self.min_lag)
+
+    def wants_source(self, progress: Progress) -> bool:
+        return progress.read - progress.written < self.min_lag
+
+    def decide(self, progress: Progress) -> Action:
+        overdue = progress.read - progress.written >= self.max_lag
+        return Action.WRITE if overdue or progress.draft[-1].probability >= self.threshold else Action.READ
+
+
+@dataclass(frozen=True)
+class LocalAgreement(Policy):
+    """Write a unit once two translations agree on it (Liu, Spanakis and Niehues, 2020).
+
+    The second is made `threshold` source units after the first.
+    """
+
+    name = "local-agreement"
+    needs = ()
+    threshold: int = 2
+
+    def __post_init__(self) -> None:
+        check_count("the threshold of local-agreement", self.threshold)
+
+    def wants_source(self, progress: Progress) -> bool:
+        return progress.read % self.threshold != 0
+
+    def decide(self, progress: Progress) -> Action:
+        return Action.WRITE if progress.draft[0].repeats else Action.DRAFT
+
+
+@dataclass(frozen=True)
+class AlignAtt(Policy):
+    """Write a unit unless its attention peaks within the last `threshold` units read (Papi et al., 2023)."""
+
+    name = "align-att"
+    needs = ("attended",)
+    threshold: int = 3
+
+    def __post_init__(self) -> None:
+        check_count("the threshold of align-att", self.threshold)
+
+    def wants_source(self, progress: Progress) -> bool:
+        return progress.read <= self.threshold
+
+    def decide(self, progress: Progress) -> Action:
+        return Action.READ if progress.draft[-1].attended > progress.read - self.threshold else Action.WRITE
+
+
+@dataclass(frozen=True)
+class Stability(Policy):
+    """Write a unit when the evidence that more source will not change it reaches `threshold`.
+
+    The evidence is its probability, a half for each READ that it has outlasted, and a quarter for each unit read
+    after the one that it attends to, up to four. Probability alone stalls on a choice between synonyms, which no
+    more source will settle. The other two alone make a sure word wait as long as a doubtful one.
+    """
+
+    name = "stability"
+    needs = ("probability", "attended")
+    threshold: float = 1.6
+
+    def __post_init__(self) -> None:
+        check_number("the threshold of stability", self.threshold, most=100)
+
+    def decide(self, progress: Progress) -> Action:
+        first, *ahead = progress.draft
+        age = min(progress.read - first.attended, _OLDEST)
+        evidence = first.probability + _WORTH_OF_A_REPEAT * first.repeats + _WORTH_OF_AGE * age
+        if not ahead and evidence >= self.threshold:
+            return Action.WRITE
+        # Units behind a held one are drafted so that they gather repeats while they wait.
+        return Action.DRAFT if len(progress.draft) < _LONGEST_DRAFT else Action.READ
+
+
+@dataclass(frozen=True)
+class MMA(Policy):
+    """Write once each monotonic head of the model has stopped (Ma et al., 2020).
+
+    A head stops where its stop probability reaches `threshold`.
+    """
+
+    name = "mma"
+    needs = ()
+    threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_number("the threshold of mma", self.threshold, most=1)

@@ -1,1 +1,0 @@
-"""Finding where the sentences of a stream end."""

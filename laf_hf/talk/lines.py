@@ -1,0 +1,65 @@
+"""A line that is known whole, translated as if its words arrived one at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from laf_hf.talk.sentence_words import SentenceWords
+from laf_hf.talk.talk import Talk, Word
+from laf_hf.talk.work import Work
+from laf_hf.text.words import SourceWord, join_words
+
+AfterWord = Callable[[list[Word]], None]
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The translation of one line.
+
+    Args:
+        delays: For each of `words`, the source words read when it came out.
+        finish_reason: `"eos"` if the model ended the sentence, `"length"` if the bound on output did.
+        words: Those of `text`. In a script without spaces they are characters.
+    """
+
+    source: str
+    text: str
+    delays: list[int]
+    finish_reason: str
+    words: list[str] = field(default_factory=list, compare=False, repr=False)
+
+
+class DecodedLine(NamedTuple):
+    """A translation, and the parts in which it was decoded: none for a blank line, and several for a very long one."""
+
+    translation: Translation
+    parts: list[SentenceWords]
+
+
+def word_by_word(
+    talk: Talk, source: Sequence[SourceWord], final: bool = True, after_word: AfterWord | None = None
+) -> Work[list[Word]]:
+    """Push each word by itself, the last as `final`. `after_word` gets what each push commits."""
+    target: list[Word] = []
+    for number, word in enumerate(source, start=1):
+        new = yield from talk.push_words([word], final and number == len(source))
+        if after_word is not None:
+            after_word(new)
+        target += new
+    return target
+
+
+def translate_line(
+    talk: Talk, line: str, number: int, true_length: bool = False, after_word: AfterWord | None = None
+) -> Work[DecodedLine]:
+    """`talk` leaves the ends of sentences to its caller. With `true_length` it must be new. `number` is for errors."""
+    try:
+        source = talk.codec.read(line)
+    except ValueError as error:
+        raise ValueError(f"line {number}: {error}") from None
+    parts: list[SentenceWords] = []
+    talk.on_part, talk.foresight = parts.append, source if true_length else ()
+    words = yield from word_by_word(talk, source, after_word=after_word)
+    reason = talk.finish_reason if source and talk.finish_reason else "eos"
+    delays, texts = [word.delay for word in words], [word.text for word in words]
+    return DecodedLine(Translation(line, join_words(words), delays, reason, texts), parts)

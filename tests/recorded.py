@@ -1,0 +1,34 @@
+"""The runs behind `checkpoints/words-and-delays.json`, through the public interface alone."""
+
+from pathlib import Path
+
+from laf_hf import Translator
+
+CHECKPOINTS = Path(__file__).parent / "checkpoints"
+GERMAN, ENGLISH = "eins zwei drei, vier fünf. sechs sieben", "one two three, four five"
+SOURCES = {
+    "bundled": "Dr. Ott hat das Buch gestern im Park gelesen. Zwei Hunde spielen mit einem Ball.",
+    "format-1": GERMAN,
+    "format-2": GERMAN,
+    "format-1-t5": ENGLISH,
+    "format-1-mbart": ENGLISH,
+}
+SETTINGS = [
+    {"wait_k": 2},
+    {"wait_k": 3, "num_beams": 3},
+    *({"policy": name} for name in ("full", "confidence", "local-agreement", "align-att", "stability")),
+]
+
+
+def record(name):
+    """For each setting, each word with its delay: of the line, and then of the same text as a stream."""
+    translator, found = Translator.from_pretrained(None if name == "bundled" else CHECKPOINTS / name), {}
+    translator.config.max_length_ratio = 1.5
+    for settings in SETTINGS + [{"policy": "mma"}] * translator.config.monotonic:
+        [line], stream = translator.translate(SOURCES[name], **settings), translator.stream(**settings)
+        words = [word for item in SOURCES[name].lower().split() for word in stream.push(item)] + stream.flush()
+        found[str(settings)] = [
+            " ".join(f"{text}@{delay}" for text, delay in zip(line.words, line.delays, strict=True)),
+            " ".join(f"{word.text}@{word.sentence}.{word.delay}" for word in words),
+        ]
+    return found
