@@ -17,7 +17,7 @@ test: $(INSTALLED)
 # The lower bound in setup.cfg, laid over the environment.
 test-oldest: $(INSTALLED)
 	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/oldest 'transformers==5.20.0'
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest tests/test_checkpoints.py tests/test_generate.py
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest tests/test_checkpoints.py tests/test_generate.py tests/test_llms.py -m "not download"
 
 # docs/performance.md says which data it needs.
 bench: $(INSTALLED)

@@ -47,7 +47,7 @@ class LafConfig(PreTrainedConfig):
         train_on_predicted_length: Fill to the predicted length in training too, instead of the true one (eq. 12).
         gated_future: Pass the future positions through a learned gate, which starts shut. `laf train` sets it.
         encoder: `causal` encodes each token once. `bidirectional` encodes the prefix anew on each READ.
-        policy, threshold: The default policy's name and dial. By default `schedule` decides.
+        policy, threshold: The default policy's name and threshold. By default `schedule` decides.
         schedule: What each target token sees in training: `wait-k`, `multipath`, `full`, or what monotonic heads
             choose, with infinite lookback (`mma-il`) or hard (`mma-h`).
         latency_weight, variance_weight: The weights of MMA's two losses, at the scale of the published ones.

@@ -50,6 +50,8 @@ class Translator(Uploads):
     @model.setter
     def model(self, model: Any) -> None:
         self.runtime.model = model
+        if isinstance(self.runtime, NativeRuntime):
+            self.runtime.config = model.config
 
     @property
     def config(self) -> AnyConfig:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import stock
 import toy
 from huggingface_hub import ModelCard
 
@@ -19,7 +20,8 @@ COMMIT = "a" * 40
 class Hub(BaseHTTPRequestHandler):
     @property
     def files(self):
-        return self.server.repos[re.search(r"/me/([\w-]+)", self.path)[1]]
+        owner, name = re.match(r"(?:/api/models)?/([\w.-]+)/([\w.-]+)", self.path).groups()
+        return self.server.repos[name] if owner == "me" else self.server.repos.get(f"{owner}/{name}")
 
     def log_message(self, *_):
         pass
@@ -42,6 +44,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = self.path.partition("?")[0], self.files
         content = None
+        if files is None or ("/private/" in path and self.headers["Authorization"] != "Bearer hf_mine"):
+            self.reply(None, "RepoNotFound")
+            return
         if "/resolve/" in path:
             content = files.get(path.split("/", 5)[-1])
         elif path.endswith(("/tree/main", f"/tree/{COMMIT}")):
@@ -54,10 +59,10 @@ class Hub(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def reply(self, content):
+    def reply(self, content, error="EntryNotFound"):
         self.send_response(404 if content is None else 200)
         if content is None:
-            self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("X-Error-Code", error)
         content = content or b""
         self.send_header("ETag", hashlib.sha1(content).hexdigest())
         self.send_header("X-Repo-Commit", COMMIT)
@@ -72,13 +77,14 @@ import sys
 from laf_hf import Translator
 from laf_hf.cli.main import main
 
-learned, t5, *corpus = sys.argv[1:]
+learned, t5, llm, *corpus = sys.argv[1:]
 translator = Translator.from_pretrained(learned)
 translator.push_to_hub("me/toy")
 translator.push_to_hub("me/edited")
 translator.model.save_pretrained("parts", push_to_hub=True, repo_id="me/parts")
 translator.tokenizer.push_to_hub("me/parts")
 Translator.from_pretrained(t5, target_lang="de").push_to_hub("me/converted")
+Translator.from_pretrained(llm, source_lang="en", target_lang="de").push_to_hub("me/llm")
 flags = ["--push-to-hub", "--hub-model-id=me/trained", "--hub-token=hf_secret", "--max-steps=1", "--lora-rank=2"]
 assert main(["train", "--model", learned, *corpus, *flags, "--output-dir=out"]) == 0
 """
@@ -97,9 +103,14 @@ def hub(pretrained, corpus, tmp_path_factory):
             home = tmp_path_factory.mktemp("client")
             return toy.python(code, *arguments, env=os.environ | env | {"HF_HOME": str(home)}, cwd=home)
 
-        server.run = run
+        server.run, llm = run, tmp_path_factory.mktemp("llm")
+        for part in stock.llm("llama"):
+            part.save_pretrained(llm)
+        published = {"Helsinki-NLP/opus-mt-en-de": "marian", "facebook/m2m100_418M": "m2m", "them/private": "t5"}
+        for name, family in published.items():
+            server.repos[name] = {path.name: path.read_bytes() for path in pretrained(family).iterdir()}
         try:
-            run(PUSHES, toy.FORMAT_1, pretrained("t5"), *corpus)
+            run(PUSHES, toy.FORMAT_1, pretrained("t5"), llm, *corpus)
             yield server
         finally:
             server.shutdown()
@@ -132,3 +143,60 @@ exec(sys.argv[1])
     example = hub.repos["toy"]["README.md"].decode().split("```python")[1].split("```")[0]
     lines = hub.run(code, example).splitlines()
     assert lines[:3] == ["laf_hf.modeling_laf", "one two", "three four"] and lines[-1].startswith("[")
+
+
+def test_a_model_is_chosen_for_the_pair_and_named(hub):
+    code = """
+import logging, sys
+from pathlib import Path
+from laf_hf import Translator
+from laf_hf.cli.main import main
+
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+for name, source, target in ((None, "en", "de"), ("auto", "eng_Latn", "fr"), (None, "de", "en"), ("auto", "de", "en")):
+    config = Translator.from_pretrained(name, source_lang=source, target_lang=target).config
+    print(config.architecture.family, config.source_lang, config.target_lang)
+Path("text").write_text("one two")
+flags = "--model auto --source-lang en --target-lang de --source text --reference text --output-dir o"
+assert main(["evaluate", *flags.split()]) == 0
+print(Path("o/scores.tsv").read_text().splitlines()[1].split()[0])
+for pair in ({"target_lang": "de"}, {"source_lang": "en", "target_lang": "tlh"}):
+    try:
+        Translator.from_pretrained(**pair)
+    except ValueError as error:
+        print(error)
+"""
+    lines = hub.run(code).splitlines()
+    assert [line.partition(". Its licence")[0] for line in lines[:7]] == [
+        "Using Helsinki-NLP/opus-mt-en-de for en to de",
+        "marian en de",
+        "Using facebook/m2m100_418M for eng_Latn to fr",
+        "m2m_100 en fr",
+        "None de en",
+        "Using facebook/m2m100_418M for de to en",
+        "m2m_100 de en",
+    ]
+    assert "MIT (Helsinki-NLP/opus-mt-en-fr cannot be fetched)" in lines[2] and lines[-3] == "opus-mt-en-de"
+    assert lines[-2].startswith("source_lang is missing") and "m2m100_418M lacks the pair" in lines[-1]
+
+
+def test_the_hubs_keywords_reach_every_file_and_a_pushed_llm_comes_back(hub):
+    code = """
+import os
+from pathlib import Path
+from laf_hf import Translator
+
+def load(**options):
+    try:
+        translator = Translator.from_pretrained("them/private", target_lang="de", cache_dir="mine", **options)
+        return translator.config.target_lang
+    except OSError as error:
+        return str(error)[:26]
+
+for options in ({}, {"token": "hf_mine", "local_files_only": True}, {"token": "hf_mine"}, {"local_files_only": True}):
+    print(load(**options))
+print(list(Path(os.environ["HF_HOME"], "hub").glob("models*")), len(list(Path("mine").glob("models*"))))
+translator = Translator.from_pretrained("me/llm")
+print(translator.config.target_lang, bool(translator.translate("one")[0].text))
+"""
+    assert hub.run(code).splitlines() == [*["cannot load 'them/private'"] * 2, "de", "de", "[] 1", "de True"]

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,19 @@ def test_the_readmes_commands_run(run, tmp_path):
     printed = [run(command) for command in commands]
     assert "dog" in printed[0]
     assert [row["wait_k"] for row in json.loads((tmp_path / "scores" / "scores.json").read_text())] == [1, 3, 5]
+
+
+def test_imports_run_one_way_as_the_manual_lays_them_out():
+    manual = (toy.ROOT / "docs" / "development.md").read_text(encoding="utf-8").partition("## Layout")[2]
+    rows = [re.findall(r"`([\w*]+)", line.split("|")[1]) for line in manual.splitlines() if line.startswith("| `")]
+    rows[0].append("version")
+
+    def level(name):
+        return next(number for number, row in enumerate(rows) if any(fnmatch(name, pattern) for pattern in row))
+
+    for path in (toy.ROOT / "laf_hf").rglob("*.py"):
+        part = path.relative_to(toy.ROOT / "laf_hf").parts[0].removesuffix(".py")
+        imported = set(re.findall(r"from laf_hf\.(\w+)", path.read_text(encoding="utf-8")))
+        if part not in ("__init__", "bundled"):
+            assert [name for name in imported if level(name) > level(part)] == [], path
+        assert part != "decoding" or "nn" not in imported

@@ -5,7 +5,10 @@ import random
 from importlib.util import find_spec
 
 import pytest
+import stock
 import toy
+
+from laf_hf import Translator
 
 pytestmark = pytest.mark.skipif(not find_spec("simuleval") or not find_spec("omnisteval"), reason="see the Makefile")
 
@@ -54,6 +57,20 @@ def test_the_agent_gives_our_text_delays_and_scores(laf, tmp_path, flags, settin
         assert lines_of(tmp_path / "theirs") == lines_of(tmp_path / "ours" / setting)[::-1]
         [rescored] = json.loads(laf("score", tmp_path / "theirs", "--json"))
         assert [rescored[name] for name in SCORES] == pytest.approx([ours[name] for name in SCORES])
+
+
+def test_the_agent_takes_an_llm_and_a_policy_of_ones_own(tmp_path):
+    for part in stock.llm("llama"):
+        part.save_pretrained(tmp_path / "llm")
+    (tmp_path / "mine.py").write_text("from laf_hf.policies import Confidence\nclass Mine(Confidence): pass")
+    pairs = toy.pairs(2, seed=4, longest=5)
+    _, source, _, reference = toy.write_corpus(tmp_path, pairs)
+    agent = ["--agent-class", "laf_hf.integrations.simuleval_agent.LafAgent", "--source", source, "--target", reference]
+    flags = ["--model", "llm", "--prompt", stock.PROMPT, "--policy", "mine:Mine", "--threshold", 0.01]
+    run("simuleval", *agent, *flags, "--output", "theirs", cwd=tmp_path)
+    translator = Translator.from_pretrained(tmp_path / "llm", prompt=stock.PROMPT)
+    ours = translator.translate([line for line, _ in pairs], policy="confidence", threshold=0.01)
+    assert lines_of(tmp_path / "theirs") == [(item.text, item.delays) for item in ours]
 
 
 @pytest.mark.parametrize("unit", ["word", "char"])

@@ -45,7 +45,7 @@ def curve(*seeds):
     return Curve(points[..., 0], np.repeat(points[..., 1:], 1 + RESAMPLES, axis=-1))
 
 
-def test_a_study_runs_resumes_and_agrees_with_laf_evaluate(laf, tmp_path):
+def test_a_study_runs_resumes_and_agrees_with_laf_evaluate(laf, tmp_path, monkeypatch):
     study, out = write_study(tmp_path), tmp_path / "out"
     printed = laf("study", study, "--jobs", 2)
     assert printed.strip() == (out / "results.md").read_text().strip()
@@ -65,6 +65,17 @@ def test_a_study_runs_resumes_and_agrees_with_laf_evaluate(laf, tmp_path):
     laf("evaluate", "--model", model, *test, tmp_path / "test.target", "--wait-k", 3, "--output-dir", tmp_path)
     [alone] = json.loads((tmp_path / "scores.json").read_text())
     assert all(run[name] == alone[name] for name in ("BLEU", "chrF", "LAAL", "DAL", "signature"))
+
+    (tmp_path / "study_policy.py").write_text(
+        "from laf_hf.policies import WaitK\nclass Own(WaitK):\n"
+        "    def __init__(self, threshold): super().__init__(threshold)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    laf("study", "--policy", "study_policy:Own", study, "--threshold", 1, 3)
+    own = json.loads((out / "results.json").read_text())["toy"]["systems"][1]["settings"]
+    assert [(row["setting"], row["BLEU"]) for row in own] == [
+        (f"Own-{k}", row["BLEU"]) for k, row in zip((1, 3), with_laf["settings"], strict=True)
+    ]
 
     # As if it had been killed after its first checkpoint.
     shutil.rmtree(model / "checkpoint-80")

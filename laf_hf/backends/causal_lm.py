@@ -52,8 +52,11 @@ class CausalLMBackend(StockBackend[_State]):
         self._tokenizer, self._traits = tokenizer, traits
         self._spare: PrefixCache | None = None  # the last sentence's, which starts with the same instruction
 
+    def new_cache(self) -> PrefixCache:
+        return PrefixCache(self.model, self._traits)
+
     def open(self, prompt: Prompt) -> Slot:
-        cache, self._spare = self._spare or PrefixCache(self.model, self._traits), None
+        cache, self._spare = self._spare or self.new_cache(), None
         return self._seat(_State(prompt, self._render(prompt), cache))
 
     def fork(self, slot: Slot, origin: Self | None = None) -> Slot:

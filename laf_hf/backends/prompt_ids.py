@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -34,7 +35,9 @@ class PromptTokenizer:
     def __init__(
         self, tokenizer: Any, before: str, after: str, lead: Sequence[int] = (), trail: Sequence[int] = ()
     ) -> None:
-        self._tokenizer, self._before, self._after, self._lead, self._trail = tokenizer, before, after, lead, trail
+        # Whether control tokens are split is a switch inside the tokenizer, which its other users set the other way.
+        self._tokenizer = deepcopy(tokenizer)
+        self._before, self._after, self._lead, self._trail = before, after, lead, trail
         self._control = re.compile("|".join(map(re.escape, control_tokens(tokenizer))) or "(?!)")
         self.tokens_after = len(self._tokenized(after)["input_ids"]) + len(trail)
 

@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import count
+from threading import Lock
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -14,6 +16,8 @@ from laf_hf.configuration_stock import StockConfig
 from laf_hf.text.vocabulary import Vocabulary
 
 State = TypeVar("State")
+# Streams on other threads may share a model, and its attention must not be switched during one of their passes.
+_LOCKS: WeakKeyDictionary[Any, Lock] = WeakKeyDictionary()
 
 
 class StockBackend(Backend, Generic[State]):
@@ -26,21 +30,23 @@ class StockBackend(Backend, Generic[State]):
         self.model, self._render = model, render
         self._states: dict[Slot, State] = {}
         self._numbers = count()
-        self._is_eager = False
+        self._is_eager, self._lock = False, _LOCKS.setdefault(model, Lock())
 
     def read(self, slots: Sequence[Slot], sources: Sequence[Source]) -> list[int]:
-        for slot, source in zip(slots, sources, strict=True):
-            self._read(self._states[slot], source)
+        with self._lock:
+            for slot, source in zip(slots, sources, strict=True):
+                self._read(self._states[slot], source)
         return [len(source.ids) + source.finished for source in sources]
 
     def score(
         self, slots: Sequence[Slot], targets: Sequence[list[int]], starts: Sequence[int], needs: Sequence[Needs]
     ) -> Scores:
-        if not self._is_eager and any(need.attention for need in needs):
-            # Only this implementation gives its weights. Transformers has no public way to ask for the old one back.
-            self.model.set_attn_implementation("eager")
-            self._is_eager = True
-        parts = list(map(self._score, (self._states[slot] for slot in slots), targets, starts, needs))
+        with self._lock:
+            if not self._is_eager and any(need.attention for need in needs):
+                # Only this implementation gives its weights. Transformers has no public way to get the old one back.
+                self.model.set_attn_implementation("eager")
+                self._is_eager = True
+            parts = list(map(self._score, (self._states[slot] for slot in slots), targets, starts, needs))
         return Scores(torch.cat([part.logits for part in parts]), [item for part in parts for item in part.signals])
 
     def close(self, slot: Slot) -> None:

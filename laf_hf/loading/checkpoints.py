@@ -178,6 +178,8 @@ def _load_weights(location: Location, config: Any, dtype: Any) -> Any:
         model_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
         # Many released translators have only a pickle. `weights_only` lets it hold tensors and nothing else.
         options = {"weights_only": True} | options | location.reading
+        # The Auto classes look for an adapter first, and would do that without `cache_dir` or `local_files_only`.
+        options.setdefault("adapter_kwargs", dict(location.fetching))
     try:
         model, report = model_class.from_pretrained(location.name, **options)
     except UnpicklingError as error:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from transformers import PreTrainedTokenizerBase
@@ -61,7 +61,7 @@ class WordCodec(ABC):
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: AnyConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
-        self._encode = partial(encode, tokenizer, special=special_ids(tokenizer))
+        self._special = special_ids(tokenizer)
         self._known: dict[str, list[int]] = {}
 
     @property
@@ -119,6 +119,9 @@ class WordCodec(ABC):
     @abstractmethod
     def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
         """`chunk`, where the word or the one before it is a character of an unspaced script."""
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        return encode(self.tokenizer, words, special=self._special)
 
     def _spell(self, before: Sequence[int], ids: Sequence[int]) -> str:
         return self.decode(ids)
@@ -206,6 +209,10 @@ class StockCodec(WordCodec):
 
     def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
         return Chunk(word.ids, word.spaced)
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        spaced = [word if has_unspaced(word) else f" {word}" for word in words]  # the space may cost a token
+        return self.tokenizer(spaced, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
 
     def _may_join(self, junction: str) -> bool:
         return True  # some tokenizers take punctuation for a word, and attach it when they decode

@@ -138,7 +138,7 @@ byId("key-form").onsubmit = (event) => {
   connect();
 };
 
-byId("lag").oninput(); // a reload may keep the dial's place
+byId("lag").oninput(); // a reload may keep the slider's place
 const health = await fetch("health").then((response) => response.json()).catch(() => ({}));
 byId("key-form").hidden = !health.needs_key;
 if (health.needs_key) showStatus("This server needs its API key.");
