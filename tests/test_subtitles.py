@@ -7,9 +7,9 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laf_hf.cli.main import main
 from laf_hf.stream import Word
-from laf_hf.subtitles.cues import Cue, cues, subtitles
+from laf_hf.subtitles.cues import Cue, subtitles
+from laf_hf.subtitles.live import live_cues
 
 TIMED = [("eins", 0.0, 0.4), ("zwei", 0.5, 0.9), ("drei", 1.0, 1.25), ("vier", 3600, 3600.5)]
 FLAGS = ("translate", "--model", toy.FORMAT_1, "--wait-k=2")
@@ -49,28 +49,6 @@ def test_a_file_as_people_save_it_gives_the_same(laf, tmp_path, line_end):
     assert laf(*FLAGS, "--subtitles=vtt", path) == VTT
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("eins zwei", "one JSON object"),
-        ("[" * 10**5, "one JSON object"),
-        ('{"start": 4, "end": 5}', "word must be a string"),
-        ('{"word": "a", "start": "4", "end": 5}', "start must be a number"),
-        ('{"word": "a", "start": 4, "end": NaN}', "end must be a number"),
-        ('{"word": "a", "start": 5, "end": 4}', "before its start"),
-        ('{"word": "a", "start": 0, "end": 0.1}', "an earlier line's"),
-        ('{"word": "a", "start": 4, "end": 5, "final": "no"}', "true or false"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_bad_line_is_named_and_what_came_before_is_kept(capsys, tmp_path, line, cause):
-    path = timed_file(tmp_path, TIMED[:3])
-    path.write_text(f"{path.read_text()}\n{line}\n")
-    assert main([*map(str, FLAGS), "--subtitles=vtt", str(path)]) == 2
-    out, err = capsys.readouterr()
-    assert "line 4: " in err and cause in err and out.endswith("one two three\n\n")
-
-
 def test_text_stays_text():
     shown = [Cue(0, 1, ["<b>a</b> &amp; --> {\\an8}"])]
     assert list(subtitles(shown, "vtt"))[1].split("\n")[1] == "&lt;b&gt;a&lt;/b&gt; &amp;amp; --&gt; {\\an8}"
@@ -80,18 +58,20 @@ def test_text_stays_text():
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 0.3, 9]), st.integers(0, 25), st.booleans()), max_size=8))
-def test_every_word_is_first_seen_at_its_commit_and_cues_do_not_overlap(steps):
+def test_every_word_is_seen_from_its_commit_on_in_two_lines_and_cues_do_not_overlap(steps):
     commits, now, sentence, due = [], 0.0, 0, {}
     for gap, count, ends in steps:
         now, sentence = now + gap, sentence + ends
         commits.append((now, [Word(f"word{len(due) + n}", 1, (0, 1), sentence) for n in range(count)]))
         due |= {word.text: round(1000 * now) for word in commits[-1][1]}
-    shown, seen, end = list(cues(commits)), {}, 0
+    shown, seen, end = list(live_cues(commits)), {}, 0
     for cue in shown:
         assert end <= cue.start < cue.end and all(0 < len(line) <= 42 for line in cue.lines)
-        assert len(cue.lines) <= 2 or any(word not in seen for word in cue.lines[0].split())
+        assert len(cue.lines) <= 2
         seen, end = dict.fromkeys(" ".join(cue.lines).split(), cue.start) | seen, cue.end
-    assert seen == due
+    assert seen.keys() == due.keys() and all(seen[word] >= due[word] for word in due)
+    short = [words for now, words in commits if sum(len(other) for time, other in commits if time == now) == 1]
+    assert all(seen[word.text] == due[word.text] for words in short for word in words)
 
 
 def test_auto_prints_a_line_for_each_sentence_or_an_object_for_each_word(laf, tmp_path):

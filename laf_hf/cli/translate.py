@@ -9,20 +9,24 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from laf_hf.cli.parser import add_beams, add_policy, load_translator, model_parser
+from laf_hf.policies import Full
 from laf_hf.policies.selection import select_policy
 from laf_hf.runtime.base import SEGMENTATIONS
 from laf_hf.stream import Stream, Word
-from laf_hf.subtitles.cues import FORMATS, cues, subtitles
-from laf_hf.subtitles.timing import commits
+from laf_hf.subtitles.cues import FORMATS, Cue, subtitles
+from laf_hf.subtitles.live import commits, live_cues
+from laf_hf.subtitles.recording import kept_cues, new_cues, spoken_sentences
+from laf_hf.subtitles.transcripts import read_transcript
 from laf_hf.text.files import expecting_utf8, read_lines
 from laf_hf.text.live import arriving_words
 from laf_hf.text.words import join_words
-from laf_hf.translator import Translation
+from laf_hf.translator import Translation, Translator
 
 Arrivals = Iterable[tuple[str, bool]]
 
@@ -39,8 +43,8 @@ def run(argv: list[str]) -> None:
         arrivals = arriving_words(iter(source.read1, b""), translator.runtime.codec.split)
         is_file = not from_stdin and stat.S_ISREG(os.fstat(source.fileno()).st_mode)
         if args.subtitles:
-            lines = io.TextIOWrapper(source, encoding="utf-8-sig")
-            texts, unit = subtitles(cues(commits(stream, lines)), args.subtitles), "cue"
+            shown = _cues(translator, stream, io.TextIOWrapper(source, encoding="utf-8-sig"), args)
+            texts, unit = subtitles(shown, args.subtitles), "cue"
         elif segmentation == "auto":
             texts, unit = _by_sentence(stream, arrivals, args.json), "word"
         elif is_file:
@@ -51,8 +55,21 @@ def run(argv: list[str]) -> None:
         else:
             texts, unit = _by_line(stream, arrivals, args.json), "word"
         with expecting_utf8("standard input" if from_stdin else args.file):
-            for text in tqdm(texts, unit=unit, delay=5, disable=sys.stdout.isatty() or not is_file):
+            for text in tqdm(texts, unit=unit, delay=5, disable=sys.stdout.isatty() or not is_file or unit == "cue"):
                 _write(text)
+
+
+def _cues(translator: Translator, stream: Stream, lines: Iterable[str], args: Namespace) -> Iterator[Cue]:
+    codec = translator.runtime.codec
+    entries, has_cues = read_transcript(lines, codec)
+    if (args.timing or ("speech" if has_cues else "live")) == "live":
+        is_quiet = sys.stdout.isatty() or args.file == "-"
+        yield from live_cues(commits(stream, tqdm(entries, "Translating", unit="entry", delay=5, disable=is_quiet)))
+        return
+    if (args.policy, args.wait_k, args.threshold) == (None, None, None):  # nobody waits for a recording's words
+        stream = translator.stream(policy=Full(), num_beams=args.num_beams, segmentation=args.segmentation or "auto")
+    sentences = spoken_sentences(stream, codec, tqdm(list(entries), "Translating", unit="entry", delay=5))
+    yield from (kept_cues if has_cues else new_cues)(sentences)
 
 
 def _write(text: str) -> None:
@@ -69,8 +86,20 @@ def _parse(argv: list[str]) -> Namespace:
     parser.add_argument("--segmentation", choices=SEGMENTATIONS, help="auto finds sentence ends, as --subtitles does")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print a JSON object per line, or per word under auto")
-    form.add_argument("--subtitles", choices=FORMATS, help="read timed words as JSON Lines, and print subtitles")
-    return parser.parse_args(argv)
+    form.add_argument("--subtitles", choices=FORMATS, help="read a recogniser's JSON, SRT or WebVTT; print subtitles")
+    parser.add_argument(
+        "--timing",
+        choices=("live", "speech"),
+        help="show words as a live viewer saw them (default for JSON), or sentences while they are said",
+    )
+    args = parser.parse_args(argv)
+    suffix = Path(args.file).suffix.lower().removeprefix(".")
+    if suffix in FORMATS and args.json:
+        raise ValueError(f"{args.file} holds subtitles, so --json does not apply")
+    args.subtitles = args.subtitles or (suffix if suffix in FORMATS else None)
+    if not args.subtitles and (args.timing or suffix in ("json", "jsonl")):
+        raise ValueError(f"{'--timing' if args.timing else 'a JSON file'} needs --subtitles vtt or --subtitles srt")
+    return args
 
 
 def _pushes(stream: Stream, arrivals: Arrivals) -> Iterator[tuple[str, bool, list[Word]]]:

@@ -1,0 +1,105 @@
+"""The JSON that speech recognisers write. They all nest a list of timed words or segments, under different keys."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from math import isfinite
+from typing import Any
+
+from laf_hf.subtitles.entries import Entry, Problems
+
+_EXAMPLE = '{"word": "Hallo", "start": 0.5, "end": 0.9}'
+# In the order in which they are tried. Segments come before a flat list of words, which may lack the punctuation.
+_LISTS = ("segments", "chunks", "words", "result", "word_segments")
+_CHOICES = ("channels", "alternatives")  # only the first of these is read
+_WRAPPERS = ("results", "channel")
+_TEXTS = ("punctuated_word", "word", "text", "transcript")
+_NEXT_OBJECT = re.compile(r"^\{", re.MULTILINE)
+_NOT_SPACE = re.compile(r"\S")
+
+
+def json_entries(lines: Iterable[str], problems: Problems) -> Iterator[Entry]:
+    """The entries of JSON Lines, each as soon as its line has come, or of documents that span several lines."""
+    for line, value in _values(enumerate(lines, start=1), problems):
+        try:
+            records = list(_records(value))
+        except RecursionError:
+            records = [None]
+        for number, record in enumerate(records, start=1):
+            place = f"line {line}" if len(records) == 1 else f"line {line}, entry {number}"
+            if (entry := _entry(record, place, problems)) is not None:
+                yield entry
+
+
+def _values(numbered: Iterator[tuple[int, str]], problems: Problems) -> Iterator[tuple[int, Any]]:
+    has_whole_lines = False
+    for number, line in numbered:
+        if not line.strip():
+            continue
+        try:
+            value, has_whole_lines = json.loads(line), True
+        except (ValueError, RecursionError):
+            if not has_whole_lines:
+                yield from _documents("".join(chain([line], (rest for _, rest in numbered))), number, problems)
+                return
+            problems.report(f"line {number}", "it is not JSON", "it is skipped")
+        else:
+            yield number, value
+
+
+def _documents(text: str, line: int, problems: Problems) -> Iterator[tuple[int, Any]]:
+    """Values one after another, as Vosk prints them. After a fault, reading goes on at the next line that opens one."""
+    decoder, start = json.JSONDecoder(), 0
+    found = _NOT_SPACE.search(text)
+    while found:
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            at = line + text.count("\n", start, getattr(error, "pos", start))
+            problems.report(f"line {at}", f"it is not JSON, such as {_EXAMPLE}", "it is skipped")
+            found = _NEXT_OBJECT.search(text, start + 1)
+        else:
+            yield line, value
+            found = _NOT_SPACE.search(text, end)
+
+
+def _records(value: Any) -> Iterator[Any]:
+    """The innermost objects, with their keys in lower case. Anything that is no object is given as it is."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _records(item)
+        return
+    if not isinstance(value, dict):
+        yield value
+        return
+    record = {key.lower(): item for key, item in value.items()}
+    is_about_connection = "type" in record and not record.keys() & {*_TEXTS, *_LISTS, "is_final"}
+    if "partial" in record or record.get("is_final") is False or is_about_connection:
+        return  # a partial result is replaced by a later one
+    inner = [record[key] for key in _WRAPPERS if isinstance(record.get(key), dict)]
+    inner += [record[key][0] for key in _CHOICES if isinstance(record.get(key), list) and record[key]]
+    inner += [record[key] for key in _LISTS if isinstance(record.get(key), list) and record[key]]
+    yield from _records(inner[0]) if inner else [record]
+
+
+def _entry(record: Any, place: str, problems: Problems) -> Entry | None:
+    texts = [record[key] for key in _TEXTS if key in record] if isinstance(record, dict) else []
+    text = next((text for text in texts if isinstance(text, str)), None)
+    if text is None:
+        problems.report(place, f"it has no word, as {_EXAMPLE} has", "it is skipped")
+        return None
+    times = record.get("timestamp")
+    start, end = times if isinstance(times, list) and len(times) == 2 else (record.get("start"), record.get("end"))
+    if not isinstance(final := record.get("final", False), bool):
+        problems.report(place, f"final must be true or false, not {final!r:.40}", "it is taken for false")
+    return Entry(place, text, _seconds(start), _seconds(end), final is True) if text.strip() or final is True else None
+
+
+def _seconds(value: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and isfinite(seconds := float(value)):
+            return seconds
+    return None

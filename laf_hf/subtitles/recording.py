@@ -1,0 +1,161 @@
+"""Subtitles for a recording. Each sentence is translated whole, and shown while it is being said."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
+from math import ceil
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from laf_hf.stream import Stream, Word
+from laf_hf.subtitles.cues import COLUMNS, LINES, Cue
+from laf_hf.subtitles.entries import Entry
+from laf_hf.text.punctuation import is_punctuated
+from laf_hf.text.words import WordCodec, join_words
+
+_READING_SPEED = 17  # columns a second
+_SHORTEST, _LONGEST = 1.0, 7.0  # seconds that a cue is shown
+_MOST_LATE = 2.0  # seconds by which a cue may be put off, so that the one before it can be read
+_LONG_SILENCE = 5.0
+_WORTH_OF_PUNCTUATION = 12  # columns of imbalance that a break after punctuation makes up for
+
+
+class SpokenWord(NamedTuple):
+    """A source word: the entry that holds it, its share of that entry's time, and its size in characters."""
+
+    entry: Entry
+    start: float
+    end: float
+    size: int
+
+
+class SpokenSentence(NamedTuple):
+    source: list[SpokenWord]
+    target: list[Word]
+
+    def source_at(self, index: int) -> int:
+        """The source word that stands as far into its sentence as target word `index` does, by characters."""
+        sizes = [len(word.text) + 1 for word in self.target]
+        ends = list(accumulate(word.size for word in self.source))
+        return min(bisect_right(ends, ends[-1] * (sum(sizes[:index]) + 1) / sum(sizes)), len(ends) - 1)
+
+
+def spoken_sentences(stream: Stream, codec: WordCodec, entries: Iterable[Entry]) -> list[SpokenSentence]:
+    source, target, has_capitals = list[SpokenWord](), list[Word](), False
+    for entry in entries:
+        silence, text = entry.start - source[-1].end if source else 0.0, entry.text.strip()
+        # Where the text has capitals, a small letter shows that the speaker only hesitated.
+        if not (has_capitals and text[:1].islower() and silence < _LONG_SILENCE):
+            target += stream.pause(max(0.0, silence))
+        has_capitals = has_capitals or text[:1].isupper()
+        sizes = [len(word) + 1 for word, _ in codec.split(entry.text)]
+        times = [entry.start + (entry.end - entry.start) * at / max(1, sum(sizes)) for at in accumulate([0, *sizes])]
+        source += [SpokenWord(entry, *span, size) for span, size in zip(pairwise(times), sizes, strict=True)]
+        target += stream.push(entry.text, entry.final)
+    sentences = [list(words) for _, words in groupby(target + stream.flush(), lambda word: word.sentence)]
+    starts = [0, *(words[0].source_span[0] for words in sentences[1:]), len(source)]
+    return [
+        SpokenSentence(source[a:b] or [source[a]], words)
+        for (a, b), words in zip(pairwise(starts), sentences, strict=False)
+    ]
+
+
+def new_cues(sentences: Iterable[SpokenSentence]) -> Iterator[Cue]:
+    """Cues of at most two lines, each from when its part of the sentence begins until it has been said and read."""
+    parts = _merged([part for sentence in sentences for part in _timed_parts(sentence)])
+    now = 0.0
+    for (start, end, words), following in zip(parts, [*parts[1:], None], strict=False):
+        start, readable = max(start, now), _reading_time(words)
+        end = min(max(end, start + readable), start + _LONGEST)
+        if following is not None:
+            # Time for reading is taken from the silence after it, and then by putting off the next cue.
+            latest = following.start + _MOST_LATE if start + readable > following.start else following.start
+            end = max(min(end, latest), start + _SHORTEST / 4)
+        yield Cue(round(1000 * start), round(1000 * end), _lines(words))
+        now = end
+
+
+def kept_cues(sentences: Iterable[SpokenSentence]) -> Iterator[Cue]:
+    """The source's own cues, with their labels and times. A sentence that spans several is shared out among them."""
+    shares: dict[Entry, list[Word]] = {}
+    for sentence in sentences:
+        entries = list(dict.fromkeys(word.entry for word in sentence.source))
+        owners = [entries.index(sentence.source[sentence.source_at(at)].entry) for at in range(len(sentence.target))]
+        first = 0
+        for number, entry in enumerate(entries):
+            # Each gets at least one word, for as long as there are enough.
+            stop = max(first + 1, min(bisect_right(owners, number), len(owners) - (len(entries) - 1 - number)))
+            shares.setdefault(entry, []).extend(sentence.target[first:stop])
+            first = stop
+    lines: list[str] = []
+    for entry, words in shares.items():
+        lines = _lines(words) if words else lines  # with nothing left for it, the last words stay on screen
+        yield Cue(round(1000 * entry.start), round(1000 * entry.end), lines, entry.label)
+
+
+class _Part(NamedTuple):
+    start: float
+    end: float
+    words: list[Word]
+
+
+def _timed_parts(sentence: SpokenSentence) -> Iterator[_Part]:
+    cuts = _cuts(sentence.target)
+    firsts = [0, *map(sentence.source_at, cuts[1:-1]), len(sentence.source)]
+    for (start, stop), (first, following) in zip(pairwise(cuts), pairwise(firsts), strict=True):
+        last = max(first, following - 1)
+        yield _Part(sentence.source[first].start, sentence.source[last].end, sentence.target[start:stop])
+
+
+def _cuts(words: list[Word]) -> list[int]:
+    """Where each cue of a sentence begins, and the end. The cues are about equally long."""
+    cuts = [0]
+    while not _fits(rest := words[cuts[-1] :]):
+        wanted = _width(rest) / max(2, ceil(_width(rest) / (LINES * COLUMNS)))
+        sizes = [size for size in range(1, min(len(rest), LINES * COLUMNS)) if _fits(rest[:size])]
+        cuts.append(cuts[-1] + min(sizes, key=lambda size: _cost(rest[:size], wanted)))
+    return [*cuts, len(words)]
+
+
+def _merged(parts: list[_Part]) -> list[_Part]:
+    """A part that the next would replace before it is read shares a cue with that one, if both fit."""
+    merged: list[_Part] = []
+    for part in parts:
+        last = merged[-1] if merged else None
+        if last and part.start - last.start < _reading_time(last.words) and _fits(last.words + part.words):
+            merged[-1] = _Part(last.start, part.end, last.words + part.words)
+        else:
+            merged.append(part)
+    return merged
+
+
+def _lines(words: list[Word]) -> list[str]:
+    """One line if it fits, and otherwise two of about equal width."""
+    if len(words) == 1 or _width(words) <= COLUMNS:
+        return [join_words(words)]
+
+    def cost(size: int) -> tuple[int, float]:
+        overflow = max(0, _width(words[:size]) - COLUMNS, _width(words[size:]) - COLUMNS)
+        return overflow, _cost(words[:size], _width(words) / 2)
+
+    size = min(range(1, len(words)), key=cost)
+    return [join_words(words[:size]), join_words(words[size:])]
+
+
+def _fits(words: list[Word]) -> bool:
+    if len(words) == 1:
+        return True  # a word is never cut
+    return _width(words) <= LINES * COLUMNS + 1 and all(cell_len(line) <= COLUMNS for line in _lines(words))
+
+
+def _cost(words: Sequence[Word], wanted_width: float) -> float:
+    return abs(_width(words) - wanted_width) - _WORTH_OF_PUNCTUATION * is_punctuated(words[-1].text)
+
+
+def _width(words: Sequence[Word]) -> int:
+    return cell_len(join_words(words))
+
+
+def _reading_time(words: Sequence[Word]) -> float:
+    return max(_SHORTEST, _width(words) / _READING_SPEED)
