@@ -171,3 +171,11 @@ def test_the_alignment_is_the_originals_attention(pretrained):
     theirs = original(source, decoder_input_ids=target, output_attentions=True).cross_attentions
     ours = network.alignment(target, *network.encode_prefixes(source.tolist()))
     torch.testing.assert_close(ours, theirs[len(theirs) // 2].mean(1))
+
+
+def test_a_lora_checkpoint_loads_as_the_model_that_the_run_saved(pretrained, data, laf, tmp_path):
+    flags = "--lora-rank=2", "--max-steps=3", "--encoder=causal", "--output-dir", tmp_path
+    laf("train", "--model", pretrained("t5"), *data, *FLAGS, *flags)
+    final, checkpoint = (Translator.from_pretrained(folder) for folder in (tmp_path, tmp_path / "checkpoint-3"))
+    torch.testing.assert_close(checkpoint.model.state_dict(), final.model.state_dict())
+    assert checkpoint.config.encoder == "causal" and checkpoint.translate("one two") == final.translate("one two")

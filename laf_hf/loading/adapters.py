@@ -8,10 +8,24 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from laf_hf.configuration_laf import LafConfig
 from laf_hf.loading.location import Location
+from laf_hf.modeling_laf import LafForSimultaneousTranslation
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_RUN_BASE = "laf_base.json"
 _OUR_MODULES = re.compile(r"key_value|ffn_|(self|cross)_attention|\bquery\b")  # no converted family has these names
+
+
+def save_run_base(checkpoint: Path, base: str, config: LafConfig) -> None:
+    """Say in a LoRA checkpoint of `laf train` what its adapter goes onto: `base`, rebuilt with `config`."""
+    stored = {"base_model_name_or_path": base, "config": json.loads(config.to_json_string())}
+    (checkpoint / _RUN_BASE).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+
+
+def run_config(location: Location) -> LafConfig | None:
+    """The config that `save_run_base` wrote, if it did."""
+    return LafConfig.from_dict(_read(path).get("config", {})) if (path := location.file(_RUN_BASE)) else None
 
 
 def base_of(location: Location) -> Location | None:
@@ -21,12 +35,12 @@ def base_of(location: Location) -> Location | None:
             return None
     except OSError as error:
         raise OSError(f"cannot load '{location}' as a folder or a Hub id: {error}") from error
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+    stored = _read(location.file(_RUN_BASE) or path)
     if not (name := stored.get("base_model_name_or_path")):
-        raise ValueError(f"'{location}' holds an adapter that does not name its base model")
+        raise ValueError(
+            f"'{location}' holds an adapter that does not name its base model. "
+            "If it is a checkpoint of laf train, resume the run, or load the folder above it"
+        )
     if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).is_dir():
         raise FileNotFoundError(f"'{location}' holds an adapter for '{name}', and there is no such folder")
     return location.sibling(name, stored.get("revision"))
@@ -43,6 +57,10 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
         raise ValueError(f"{config.peft_type.value} adapters are not supported: they cannot be added to the weights")
     if model.config.is_encoder_decoder and _OUR_MODULES.search(str(getattr(config, "target_modules", ""))):
         model = convert(model)
+    if (trained_as := run_config(location)) is not None:
+        # The parts that the run added, such as a length head, come whole from the adapter.
+        weights, model = model.state_dict(), LafForSimultaneousTranslation(trained_as).to(model.device, model.dtype)
+        model.load_state_dict(weights, strict=False)
     try:
         adapted = PeftModel(model, config)
         report = adapted.load_adapter(str(location), adapted.active_adapter, **location.fetching)
@@ -51,3 +69,10 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
     if wrong := [*report.missing_keys, *report.unexpected_keys]:
         raise ValueError(f"the adapter '{location}' does not fit its base model: {', '.join(sorted(wrong)[:3])}")
     return adapted.merge_and_unload()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error

@@ -19,9 +19,9 @@ from transformers import (
 
 from laf_hf.backends.base import Prompt
 from laf_hf.configuration_laf import LafConfig
-from laf_hf.configuration_stock import SETTINGS_NAME, StockConfig
+from laf_hf.configuration_stock import SETTINGS_NAME, AnyConfig, StockConfig
 from laf_hf.hub.card import origin_of
-from laf_hf.loading.adapters import base_of, merged
+from laf_hf.loading.adapters import base_of, merged, run_config
 from laf_hf.loading.kinds import as_native, check_architecture, native_framing, stock_runtime_class
 from laf_hf.loading.location import Location
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
@@ -71,7 +71,7 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     check_architecture(config)
     tokenizer = _load_tokenizer(base if is_adapter and not location.file("tokenizer_config.json") else location)
     saved = StockConfig.load(path) if not is_ours and (path := location.file(SETTINGS_NAME)) else None
-    prompt = _with_saved(prompt, saved)
+    prompt = _with_saved(prompt, saved or (run_config(location) if is_adapter else None))
     is_native = _check_prompt(config, tokenizer, prompt, dtype)
     if native_for and not is_native:
         raise ValueError(
@@ -85,10 +85,12 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     model = _load_weights(base, config, dtype or ("auto" if keeps_dtype else torch.float32))
     if is_adapter:
         model = merged(model, location, lambda original: as_native(original, tokenizer, prompt))
+    # Only now is it known what `dtype="auto"` or a `quantization_config` has made of the weights.
+    is_native = is_native and stock_runtime_class(model.config, tokenizer, prompt, model.dtype) is None
     if is_native and not isinstance(model, LafForSimultaneousTranslation):
         model = as_native(model, tokenizer, prompt)
     origin = {} if is_ours else origin_of(location.name, **location.fetching)
-    if is_native and not is_ours:
+    if is_native and not is_ours and not model.config.card:
         model.config.card = origin
     arguments = {"source_lang": prompt.source_lang, "target_lang": prompt.target_lang, "prompt": prompt.template}
     tagger = _load_tagger(location) or (_load_tagger(base) if is_adapter else None)
@@ -112,11 +114,11 @@ def load_tokenizer(name: str | Path) -> PreTrainedTokenizerBase:
     return _load_tokenizer(Location(name))
 
 
-def _with_saved(prompt: Prompt, saved: StockConfig | None) -> Prompt:
+def _with_saved(prompt: Prompt, saved: AnyConfig | None) -> Prompt:
     """What the caller asks for beats what was saved."""
     if saved is None:
         return prompt
-    template = saved.prompt if prompt.template is None else prompt.template
+    template = getattr(saved, "prompt", None) if prompt.template is None else prompt.template
     return Prompt(prompt.source_lang or saved.source_lang, prompt.target_lang or saved.target_lang, template)
 
 

@@ -12,7 +12,7 @@ from laf_hf.loading.checkpoints import Checkpoint
 from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.text.words import native_codec
 from laf_hf.train import checkpoints
-from laf_hf.train.adapting import with_lora
+from laf_hf.train.adapting import RunBaseWriter, with_lora
 from laf_hf.train.arguments import Arguments
 from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
@@ -65,6 +65,7 @@ def train(arguments: Arguments) -> None:
             latency_warmup=arguments.run.latency_warmup_steps,
             train_dataset=examples,
             eval_dataset=valid,
+            callbacks=[] if rank is None else [RunBaseWriter(str(arguments.model.model))],
             processing_class=tokenizer,
         )
     except RuntimeError as error:  # how Trainer says that a flag needs a package, as --report-to may
