@@ -179,3 +179,15 @@ def test_one_async_streams_fault_cancellation_or_end_harms_no_other(learned):
             await good.push("eins")
 
     asyncio.run(main())
+
+
+def test_a_word_that_is_corrected_in_a_pause_does_not_bring_the_sentence_again(learned):
+    stream = learned.stream(wait_k=1)
+    words = stream.revise("eins zwei drei vier", stable=3) + stream.pause(2)
+    words += stream.revise("eins zwei drei acht", stable=4) + stream.revise("eins zwei drei acht neun", final=True)
+    assert join_words(words) == "one two three four nine"
+
+
+def test_pushed_text_takes_the_place_of_the_held_words(learned):
+    stream = learned.stream(wait_k=1)
+    assert join_words(stream.revise("eins zwei drei", 1) + stream.push("zwei drei") + stream.flush()) == "one two three"

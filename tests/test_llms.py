@@ -135,26 +135,36 @@ def test_a_model_without_attention_refuses_the_policies_that_need_it(policy):
 
 @pytest.mark.parametrize("tokenizer", [stock.byte_level, stock.sentence_pieces])
 @pytest.mark.parametrize(
-    "options", [{"policy": "full"}, {"wait_k": 1}, {"policy": "full", "num_beams": 2}, {}], ids=str
-)
-@pytest.mark.parametrize(
     "answer",
     [
         "eins zwei.\nNote: drei",
         "\n\neins zwei. \n\nI hope that this helps!",
         "Sure! Here is the translation:\n\neins zwei.",
         "**German:** eins zwei.",
+        "Deutsch: eins zwei.",
+        "Hier ist die Übersetzung:\n\neins zwei.",
+        "Here is the text translated into German:\neins zwei.",
+        "Sure, I can help with that.\n\neins zwei.",
+        "Translation:\n```text\neins zwei.\n```",
         "<think>\n\n</think>\n\neins zwei.",
     ],
 )
-def test_only_the_translation_comes_out(tokenizer, options, answer):
-    [result] = stock.parrot(answer, tokenizer()).translate("one two three four.", **options)
-    assert (result.text, result.finish_reason) == ("eins zwei.", "eos")
+def test_only_the_translation_comes_out(tokenizer, answer):
+    translator = stock.parrot(answer, tokenizer())
+    for options in ({"policy": "full"}, {"wait_k": 1}, {"policy": "full", "num_beams": 2}, {}):
+        [result] = translator.translate("one two three four.", **options)
+        assert (result.text, result.finish_reason) == ("eins zwei.", "eos")
 
 
 @pytest.mark.parametrize(
     ("source", "answer"),
-    [("Hier ist die Übersetzung: eins", "Here is the translation: one"), ("Klar", "Sure, the one")],
+    [
+        ("Hier ist die Übersetzung: eins", "Here is the translation: one"),
+        ("Klar", "Sure, the one"),
+        ("Klar", "Sure, I can help."),
+        ("Sie ist um 10.30 Uhr fällig.", "The translation is due at 10:30."),
+        ("Wegen des Kontexts", "Translation is hard for one reason: context."),
+    ],
 )
 def test_a_translation_that_looks_like_chatter_stays(source, answer):
     assert stock.parrot(answer, source_lang="de", target_lang="en").translate(source)[0].text == answer

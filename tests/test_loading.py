@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+import pickle
 import shutil
 
 import originals
@@ -15,6 +16,7 @@ from serving import ask, said, served
 from transformers import AutoModelForCausalLM, pipeline
 
 from laf_hf import AsyncTranslator, LafForSimultaneousTranslation, Translator
+from laf_hf.evaluation import evaluate
 
 SOURCE = "one two three four"
 PAIR = {"source_lang": "en", "target_lang": "de"}
@@ -151,3 +153,50 @@ def test_what_needs_our_network_refuses_an_llm_in_one_line(refused, llm_folder, 
     assert "stock class" in refused("analyze", *flags, *files, "--output-dir", tmp_path)
     assert "dtype must be" in refused("translate", *flags, corpus[1], "--dtype", "int4")
     assert "mma needs" in refused("translate", *flags, corpus[1], "--policy", "mma")
+
+
+@pytest.mark.parametrize("kind", ["t5", "llm"])
+def test_the_adapter_that_is_active_is_the_one_that_is_run_scored_and_saved(pretrained, tmp_path, kind):
+    model, tokenizer = stock.llm("llama") if kind == "llm" else originals.load(pretrained("t5"))
+    plain = Translator(model, tokenizer, **PAIR).translate(SOURCE, policy="full")[0].text
+    adapted = with_lora(copy.deepcopy(model), ["q_proj", "v_proj"] if kind == "llm" else ["q", "v"])
+    adapted.add_adapter("other", adapted.peft_config["default"])
+
+    def scored():
+        evaluate(Translator(adapted, tokenizer, **PAIR), [SOURCE], [SOURCE], policy="full", output_dir=tmp_path)
+        return json.loads((tmp_path / "full" / "instances.log").read_text())["prediction"]
+
+    first = scored()
+    with adapted.disable_adapter():
+        assert scored() == plain != first
+    adapted.set_adapter("other")
+    Translator(adapted, tokenizer, **PAIR).save_pretrained(tmp_path / "saved")
+    assert Translator.from_pretrained(tmp_path / "saved").translate(SOURCE, policy="full")[0].text == scored() != first
+
+
+@pytest.mark.parametrize("kind", ["t5", "llm"])
+def test_an_adapter_that_transformers_has_loaded_counts(pretrained, tmp_path, kind):
+    model, tokenizer = stock.llm("llama") if kind == "llm" else originals.load(pretrained("t5"))
+    adapted = with_lora(copy.deepcopy(model), ["q_proj", "v_proj"] if kind == "llm" else ["q", "v"])
+    adapted.save_pretrained(tmp_path)
+    model.load_adapter(str(tmp_path))
+    results = [Translator(each, tokenizer, **PAIR).translate(SOURCE, wait_k=2) for each in (model, adapted)]
+    assert results[0] == results[1]
+
+
+def test_an_adapter_may_bring_more_tokens_and_finds_the_pair_of_its_base(tmp_path):
+    Translator(*stock.llm("llama"), **PAIR).save_pretrained(tmp_path / "base")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    model.resize_token_embeddings(400)
+    adapted = with_lora(model, ["q_proj"])
+    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=True)
+    loaded = pickle.loads(pickle.dumps(Translator.from_pretrained(tmp_path / "adapter")))
+    assert loaded.translate(SOURCE) == Translator(adapted, loaded.tokenizer, **PAIR).translate(SOURCE)
+
+
+def test_a_tokenizer_that_is_none_or_anothers_is_refused():
+    model, tokenizer = stock.llm("llama", vocab_size=50)
+    with pytest.raises(ValueError, match="and the model 50"):
+        Translator(model, tokenizer, **PAIR)
+    with pytest.raises(TypeError, match="expected a Transformers tokenizer"):
+        Translator(model, "gpt2", **PAIR)

@@ -138,7 +138,12 @@ def test_a_policy_that_states_no_needs_sees_probability_and_attention(learned):
 
 @pytest.mark.parametrize(
     ("needs", "cause"),
-    [("text", "no tuple of names"), (("logits",), "no tuple of names"), (("predicted_length",), "not length-aware")],
+    [
+        (None, "no tuple of names"),
+        ("text", "no tuple of names"),
+        (("logits",), "no tuple of names"),
+        (("predicted_length",), "not length-aware"),
+    ],
 )
 def test_what_cannot_be_given_is_refused_by_name(monkeypatch, needs, cause):
     monkeypatch.setattr(Recorder, "needs", needs)

@@ -221,3 +221,10 @@ def test_kept_cues_are_all_filled_and_lose_no_word(seed):
     )
     shown = " ".join(line for cue in cues for line in cue.lines).split()
     assert list(dict.fromkeys(shown)) == [word.text for sentence in sentences for word in sentence.target]
+
+
+def test_untimed_words_that_open_a_sentence_stand_with_the_rest_of_it(read):
+    assert read(lines(("Done.", 1, 2), ("2",), ("more", 60, 61)))[1] == ("2", 59.7, 60)
+    assert len(read(lines(*[("a",)] * 30, ("b", 60, 61)))) == 31
+    untimed = SEGMENT | {"start": 50, "end": 52, "words": [{"word": "Eins"}]}
+    assert read(json.dumps({"segments": [untimed]})) == [("Eins, zwei drei.", 50, 52)]

@@ -32,6 +32,10 @@ class Needy(Policy):
     def __init__(self, weights):
         pass
 
+class Mute(Policy):
+    def decide(self, progress):
+        pass
+
 other = 3
 """
 PAIRS = toy.pairs(12, seed=2)
@@ -91,6 +95,7 @@ def test_a_log_resumes_until_the_policy_is_edited(laf, mine, caplog):
         ("mine", "or module:Class"),
         ("broken:Lag", "SyntaxError"),
         ("mine:Needy", "'Needy' cannot be made: missing a required argument: 'weights'"),
+        ("mine:Mute", "must return an Action, not None"),
         ("mine:Plain --threshold 2", "threshold does not apply to the policy 'Plain'"),
     ],
 )

@@ -4,24 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import regex
-
 from laf_hf.backends.base import Needs, Prompt, Scores, Slot, Source
+from laf_hf.backends.preambles import THINKING, preamble_pattern
 from laf_hf.backends.prefix_cache import PrefixCache, Traits
 from laf_hf.backends.prompt_ids import PromptTokenizer
 from laf_hf.backends.prompts import END_OF_THINKING
 from laf_hf.backends.stock import StockBackend, last_scores
 from laf_hf.configuration_stock import StockConfig
-from laf_hf.text.languages import language_name
 from laf_hf.text.vocabulary import Vocabulary
 
-LONGEST_PREAMBLE = 40  # tokens
-_THINKING = r"\s*<think>\s*"
-# "Sure! Here is the German translation:", "The translation is:", "**German:**"
-_INTRODUCTION = (
-    r"[\s#]*(\*\*)?(?:(?:sure|certainly|of course|okay)[,.!]\s+)?(?:here(?:'s|’s| is) )?(?:(?:the|a|your) )?"
-    r"(?:(?:{language} )?translat(?:ion|ed)\b[^:\n]*|{language}):(?(1)\*\*)\s*"
-)
+LONGEST_PREAMBLE = 48  # tokens
 
 
 @dataclass
@@ -73,9 +65,12 @@ class CausalLMBackend(StockBackend[_State]):
     def _score(self, state: _State, target: list[int], start: int, needs: Needs) -> Scores:
         if start > 0:
             return self._run(state, state.preamble + target, len(target) - start + 1, needs)
-        scores = self._run(state, target, len(target) + 1, needs)
-        state.preamble = self._preamble(state, int(scores.logits[0].argmax()))
-        return self._run(state, state.preamble + target, len(target) + 1, needs) if state.preamble else scores
+        state.preamble = []  # nothing is written yet, so the new source may change how the answer opens
+        while True:
+            scores = self._run(state, state.preamble + target, len(target) + 1, needs)
+            if not (more := self._next_preamble(state, int(scores.logits[0].argmax()))):
+                return scores
+            state.preamble = state.preamble + more
 
     def _run(self, state: _State, answer: list[int], count: int, needs: Needs) -> Scores:
         prompt = state.prompt
@@ -88,19 +83,16 @@ class CausalLMBackend(StockBackend[_State]):
         aligning = layers[len(layers) // 2 :]  # the earlier ones hardly follow the source: see docs/llms.md
         return last_scores(count, prompt, output.logits, output.get("hidden_states"), aligning, needs)
 
-    def _preamble(self, state: _State, first_token: int) -> list[int]:
-        """Follow the answer for as long as it may be an introduction or a thinking block. Most stop at one token."""
-        language = state.languages.target_lang and language_name(state.languages.target_lang)
-        introduction = _INTRODUCTION.format(language=regex.escape(language) if language else r"\w+")
-        # "Here is the translation:" may be just what the source says.
-        may_be_translation = state.source_has_colon and (language or "English").startswith("English")
-        pattern = _THINKING if may_be_translation else f"{_THINKING}|{introduction}"
-        ids = [first_token]
-        while match := regex.fullmatch(pattern, text := self._tokenizer.decode(ids), regex.IGNORECASE, partial=True):
-            if not match.partial:
-                closing = END_OF_THINKING if regex.fullmatch(_THINKING, text) else ""
-                return ids + self._tokenizer.encode(closing, add_special_tokens=False)
-            if len(ids) == LONGEST_PREAMBLE or ids[-1] in self.vocabulary.end_ids:
+    def _next_preamble(self, state: _State, first_token: int) -> list[int]:
+        """Follow the answer for as long as it may be a preamble, and return it if it is. Most stop at one token."""
+        pattern, ids = preamble_pattern(state.languages.target_lang, state.source_has_colon), [first_token]
+        while len(state.preamble + ids) <= LONGEST_PREAMBLE:
+            if not (match := pattern.fullmatch(text := self._tokenizer.decode(ids), partial=True)):
                 break
-            ids.append(int(self._run(state, ids, 1, Needs()).logits[0].argmax()))
+            if not match.partial:
+                closing = END_OF_THINKING if THINKING.fullmatch(text) else ""
+                return ids + self._tokenizer.encode(closing, add_special_tokens=False)
+            if ids[-1] in self.vocabulary.end_ids:
+                break
+            ids.append(int(self._run(state, state.preamble + ids, 1, Needs()).logits[0].argmax()))
         return []

@@ -44,7 +44,7 @@ def traits_of(model: Any) -> Traits:
         rewind = Rewind.CROP
     else:
         rewind = Rewind.SNAPSHOT if model.config.model_type.startswith(_CONTINUE_FROM_STATE) else Rewind.RESTART
-    plain = model.get_base_model() if hasattr(model, "peft_config") else model
+    plain = model.get_base_model() if hasattr(model, "get_base_model") else model
     trims = "logits_to_keep" in inspect.signature(plain.forward).parameters
     return Traits(output.logits.shape[-1], rewind, argument, trims)
 

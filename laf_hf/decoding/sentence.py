@@ -45,6 +45,10 @@ class Settings:
             raise ValueError("the policy needs 'text', and generate() has only ids: use Translator")
 
 
+class NoAction(TypeError, ValueError):
+    """A policy's answer has the wrong type. It is a `ValueError` too, so that the commands report it in one line."""
+
+
 class Phase(Enum):
     READING = auto()  # a READ is due, and waits until a source unit has arrived
     ASKING = auto()  # the policy's `wants_source` says whether to READ again or to draft
@@ -246,7 +250,7 @@ class Sentence:
         elif action is Action.DRAFT:
             self.phase = Phase.DRAFTING
         else:
-            raise TypeError(f"a policy's decide() must return an Action, not {action!r}")
+            raise NoAction(f"a policy's decide() must return an Action, not {action!r}")
 
     def _drop_draft(self) -> None:
         self.target.drop_draft()

@@ -73,6 +73,8 @@ def logged(simulation: Simulation, policy: Policy, convention: Convention, path:
     label, done, total = setting_name(policy), len(instances), len(simulation.sources)
     if done:
         logger.info("%s already holds %d of the %d lines", path, done, total)
+    elif path.exists() and path.stat().st_size:
+        logger.warning("%s was made with another model, setting or text, and is replaced", path)
     with open(path, "ab", buffering=0) as log:
         log.truncate(size)
         for result in tqdm(simulation.instances(policy, done), label, total=total, initial=done, unit="line"):

@@ -14,6 +14,7 @@ from laf_hf.modeling_laf import LafForSimultaneousTranslation
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _RUN_BASE = "laf_base.json"
+_EMBEDDING = re.compile(r"\.(embed_tokens|lm_head)(\.base_layer)?\.weight$")
 _OUR_MODULES = re.compile(r"key_value|ffn_|(self|cross)_attention|\bquery\b")  # no converted family has these names
 
 
@@ -49,7 +50,7 @@ def base_of(location: Location) -> Location | None:
 def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any:
     """`model` with the adapter added to its weights. One that was trained on a conversion is added to that."""
     try:
-        from peft import PeftConfig, PeftModel
+        from peft import PeftConfig, PeftModel, load_peft_weights
     except ImportError as error:
         raise ImportError(f"'{location}' holds an adapter, which needs peft: install the `lora` extra") from error
     config: Any = PeftConfig.from_pretrained(str(location), **location.fetching)
@@ -62,6 +63,11 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
         weights, model = model.state_dict(), LafForSimultaneousTranslation(trained_as).to(model.device, model.dtype)
         model.load_state_dict(weights, strict=False)
     try:
+        # An adapter that was trained with more tokens brings the larger embedding whole.
+        tensors = load_peft_weights(str(location), device="cpu", **location.fetching)
+        sizes = [len(tensor) for name, tensor in tensors.items() if _EMBEDDING.search(name)]
+        if sizes and max(sizes) != model.get_input_embeddings().num_embeddings:
+            model.resize_token_embeddings(max(sizes), mean_resizing=False)
         adapted = PeftModel(model, config)
         report = adapted.load_adapter(str(location), adapted.active_adapter, **location.fetching)
     except (SafetensorError, RuntimeError, ValueError) as error:

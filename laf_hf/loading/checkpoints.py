@@ -70,7 +70,8 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     is_ours, is_adapter = config.model_type == LafConfig.model_type, base is not location
     check_architecture(config)
     tokenizer = _load_tokenizer(base if is_adapter and not location.file("tokenizer_config.json") else location)
-    saved = StockConfig.load(path) if not is_ours and (path := location.file(SETTINGS_NAME)) else None
+    path = None if is_ours else location.file(SETTINGS_NAME) or (base.file(SETTINGS_NAME) if is_adapter else None)
+    saved = StockConfig.load(path) if path else None
     prompt = _with_saved(prompt, saved or (run_config(location) if is_adapter else None))
     is_native = _check_prompt(config, tokenizer, prompt, dtype)
     if native_for and not is_native:

@@ -1,6 +1,5 @@
 """Which runtime a model gets: ours, after a conversion if need be, or that of its stock class."""
 
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    PreTrainedTokenizerBase,
 )
 
 from laf_hf.backends.base import Prompt
@@ -15,6 +15,7 @@ from laf_hf.backends.prompts import around_source, task_template, with_language_
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.convert.conversion import FAMILIES, convert, frame
 from laf_hf.convert.framing import Framing
+from laf_hf.runtime.adapters import is_peft_model, without_adapters
 from laf_hf.runtime.base import Runtime
 from laf_hf.runtime.native import NativeRuntime
 from laf_hf.runtime.stock import CausalLMRuntime, Seq2SeqRuntime, StockRuntime
@@ -31,10 +32,13 @@ def runtime_for(model: Any, tokenizer: Any, prompt: Prompt) -> Runtime:
     adapters = getattr(model, "peft_config", {}).values()
     if kind := next((adapter.peft_type.value for adapter in adapters if adapter.is_prompt_learning), None):
         raise ValueError(f"{kind} adapters are not supported: they add positions that a stream's cache cannot follow")
+    if not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise TypeError(f"expected a Transformers tokenizer, not {type(tokenizer).__name__}")
     if stock := stock_runtime_class(model.config, tokenizer, prompt, model.dtype):
         return stock(model, tokenizer, prompt)
-    if adapters:
-        model = deepcopy(model).merge_and_unload()  # a copy, since merging would change the caller's
+    if adapters and not is_peft_model(model) and model.config.model_type in FAMILIES:
+        return Seq2SeqRuntime(model, tokenizer, prompt)  # Transformers' own `load_adapter` offers no merging
+    model = without_adapters(model)
     return NativeRuntime(as_native(model, tokenizer, prompt), tokenizer)
 
 

@@ -111,7 +111,7 @@ def _made(kind: Any, threshold: float | None) -> Policy:
 
 def _check_served(config: AnyConfig, policy: Policy) -> None:
     name, needs = policy_name(policy), policy.needs
-    if isinstance(needs, str) or not set(needs) <= set(NEEDS):
+    if not isinstance(needs, tuple | list | set | frozenset) or not all(need in NEEDS for need in needs):
         raise ValueError(f"the policy {name!r} needs {needs!r}, which is no tuple of names from {', '.join(NEEDS)}")
     if isinstance(policy, MMA) and not config.monotonic:
         raise ValueError("the policy mma needs a model that was trained with --policy mma-il or mma-h")

@@ -10,6 +10,7 @@ from laf_hf.configuration_stock import AnyConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.policies.selection import PolicyChoice, select_policy
+from laf_hf.runtime.adapters import adapter_states, without_adapters
 from laf_hf.talk.lines import DecodedLine, translate_line
 from laf_hf.talk.segmenter import AutoSegmenter, Segmenter
 from laf_hf.talk.tagger import Tagger
@@ -46,10 +47,10 @@ class Runtime(ABC):
 
     def other_facts(self) -> tuple[Any, ...]:
         """What decides its output besides the model's config, its weights and the tokenizer's vocabulary."""
-        return ()
+        return (*adapter_states(self.model),)
 
     def save(self, folder: str | Path, max_shard_size: int | str) -> None:
-        self.model.save_pretrained(folder, max_shard_size=max_shard_size)
+        without_adapters(self.model).save_pretrained(folder, max_shard_size=max_shard_size)
         self.tokenizer.save_pretrained(folder)
         if self.tagger is not None:
             self.tagger.save(folder)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,9 @@ class StockRuntime(Runtime):
         # Only a fast tokenizer says which word each token of a prompt comes from.
         has_attention = getattr(self._text_config, "num_attention_heads", None) is not None
         config.gives_attention = bool(tokenizer.is_fast) and has_attention
-        self._render = cache(self._prompt_tokenizer)
+        self._rendered: dict[Prompt, PromptTokenizer] = {}
+        if tokenizer.vocab_size > (size := model.get_input_embeddings().num_embeddings):
+            raise ValueError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
 
     @classmethod
     def settled(cls, model_config: Any, tokenizer: Any, prompt: Prompt) -> StockConfig:
@@ -61,7 +62,8 @@ class StockRuntime(Runtime):
         return _prompt_of(self.config)
 
     def other_facts(self) -> tuple[Any, ...]:
-        return self.config.to_json_string(), self._render(self.prompt)([]).ids, sorted(self.vocabulary.end_ids)
+        prompt_ids, end_ids = self._render(self.prompt)([]).ids, sorted(self.vocabulary.end_ids)
+        return *super().other_facts(), self.config.to_json_string(), prompt_ids, end_ids
 
     def save(self, folder: str | Path, max_shard_size: int | str) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -71,6 +73,11 @@ class StockRuntime(Runtime):
 
     @abstractmethod
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer: ...
+
+    def _render(self, prompt: Prompt) -> PromptTokenizer:
+        if prompt not in self._rendered:
+            self._rendered[prompt] = self._prompt_tokenizer(prompt)
+        return self._rendered[prompt]
 
     def _end_ids(self) -> set[int]:
         sources = self.model.generation_config, self._text_config, self.tokenizer

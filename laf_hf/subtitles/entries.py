@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.scripts import has_unspaced, split_words
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ def _continues(word: Entry, piece: Entry) -> bool:
 
 def repaired(entries: Iterable[Entry], problems: Problems) -> Iterator[Entry]:
     """The same entries, with times that run forwards. Those with none that can be right share the gap around them."""
-    now, untimed, has_times = 0.0, list[Entry](), False
+    now, untimed, has_times, is_between_sentences = 0.0, list[Entry](), False, True
     for entry, is_outlier in _with_outliers(entries):
         if entry.end is None and entry.start is not None:  # as in the last chunk of Transformers' pipeline
             problems.report(entry.place, "it has no end", "one is estimated")
@@ -88,13 +89,14 @@ def repaired(entries: Iterable[Entry], problems: Problems) -> Iterator[Entry]:
         if problem := "it starts long after the next entries" if is_outlier else _time_problem(entry, now):
             problems.report(entry.place, problem, "it is placed between its neighbours")
             untimed.append(entry)
-            if len(untimed) < _MOST_UNTIMED:
+            if len(untimed) < _MOST_UNTIMED or not has_times:
                 continue
-            if not has_times:
-                break
+        elif is_between_sentences:  # they open the next one, so any silence comes before them
+            now = max(now, entry.start - sum(map(_usual_length, untimed)))
         placed = [*_spread(untimed, now, None if problem else entry.start), *([] if problem else [entry])]
         yield from placed
         now, untimed, has_times = max(now, placed[-1].end), [], True
+        is_between_sentences = ends_in_full_stop(placed[-1].text.rstrip())
     if untimed and not has_times:
         raise ValueError(f"no entry has times in seconds that can be used ({problems.first})")
     yield from _spread(untimed, now, None)

@@ -82,7 +82,10 @@ def _records(value: Any) -> Iterator[Any]:
     inner = [record[key] for key in _WRAPPERS if isinstance(record.get(key), dict)]
     inner += [record[key][0] for key in _CHOICES if isinstance(record.get(key), list) and record[key]]
     inner += [record[key] for key in _LISTS if isinstance(record.get(key), list) and record[key]]
-    yield from _records(inner[0]) if inner else [record]
+    found = list(_records(inner[0])) if inner else [record]
+    # A segment's own times are better than words that have none.
+    is_timed = any(isinstance(item, dict) and item.keys() & {"start", "timestamp"} for item in found)
+    yield from [record] if not is_timed and {"start", "text"} <= record.keys() else found
 
 
 def _entry(record: Any, place: str, problems: Problems) -> Entry | None:

@@ -1,12 +1,14 @@
 """A recogniser's hypothesis, whose start is stable and whose end may still change."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.words import SourceWord
 
+_TELLING_WORDS = 3  # two sentences in a row seldom start with as many alike
 _WITHOUT_JOINERS = str.maketrans("", "", " '’-")
 
 
@@ -15,30 +17,47 @@ class Hypothesis:
     """The words that were pushed, and those that are held back.
 
     Args:
-        ended_by_pause: We ended the sentence, and the recogniser may or may not have started a new hypothesis.
+        stable_at_pause: Set once a pause has ended the sentence, to how many of its words were stable by then.
     """
 
     pushed: Sequence[SourceWord] = ()
     held: Sequence[SourceWord] = ()
-    ended_by_pause: bool = False
+    stable_at_pause: int | None = None
+
+    def after_pause(self) -> "Hypothesis":
+        if self.stable_at_pause is not None:
+            return self
+        return Hypothesis([*self.pushed, *self.held], stable_at_pause=len(self.pushed))
 
     def already_pushed(self, words: Sequence[SourceWord]) -> int:
-        """How many words at the start of a revision have been pushed. It is an error if they have changed.
+        """How many words at the start of a revision have been pushed. It is an error if they have changed."""
+        if self.stable_at_pause is None:
+            return _repeated(self.pushed, words)
+        # The recogniser knows nothing of our sentence end. It may go on, correct its last words, or start anew.
+        with suppress(ValueError):
+            return _repeated(self.pushed, words)
+        if self.stable_at_pause >= _TELLING_WORDS and len(words) >= len(self.pushed):
+            with suppress(ValueError):
+                _repeated(self.pushed[: self.stable_at_pause], words)
+                return len(self.pushed)
+        return 0
 
-        Recognisers add case and punctuation late. That can split, merge and add words, so only letters are compared.
-        """
-        count, spare = 0, ""  # `spare` holds the letters of `words[:count]` that no pushed word has matched yet
-        for number, old in enumerate(self.pushed, start=1):
-            letters = _letters(old)
-            while len(spare) < len(letters) and count < len(words):
-                count, spare = count + 1, spare + _letters(words[count])
-            matches, spare = spare.startswith(letters), spare[len(letters) :]
-            if not matches or (spare and number == len(self.pushed)):
-                if self.ended_by_pause:
-                    return 0
-                new = words[count - 1].text if count >= number else ""
-                raise ValueError(f"word {number} of the hypothesis was stable as {old.text!r}, and is now {new!r}")
-        return count + min(_leading_marks(self.pushed[::-1]), _leading_marks(words[count:]))
+
+def _repeated(old_words: Sequence[SourceWord], words: Sequence[SourceWord]) -> int:
+    """How many of `words` say what `old_words` did. Raises if they do not begin so.
+
+    Recognisers add case and punctuation late. That can split, merge and add words, so only letters are compared.
+    """
+    count, spare = 0, ""  # `spare` holds the letters of `words[:count]` that no old word has matched yet
+    for number, old in enumerate(old_words, start=1):
+        letters = _letters(old)
+        while len(spare) < len(letters) and count < len(words):
+            count, spare = count + 1, spare + _letters(words[count])
+        matches, spare = spare.startswith(letters), spare[len(letters) :]
+        if not matches or (spare and number == len(old_words)):
+            new = words[count - 1].text if count >= number else ""
+            raise ValueError(f"word {number} of the hypothesis was stable as {old.text!r}, and is now {new!r}")
+    return count + min(_leading_marks(old_words[::-1]), _leading_marks(words[count:]))
 
 
 def _letters(word: SourceWord) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from laf_hf.decoding.engine import Engine
@@ -81,6 +81,8 @@ class Talk:
         self._last_character = text[-1:] or self._last_character
         if final:
             self._hypothesis = Hypothesis()
+        elif words:  # they take the place of those that were held back
+            self._hypothesis = replace(self._hypothesis, held=())
         return (yield from self.push_words(words, final))
 
     def push_words(self, source: Sequence[SourceWord], final: bool) -> Work[list[Word]]:
@@ -98,10 +100,10 @@ class Talk:
     def pause(self, seconds: float) -> Work[list[Word]]:
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not seconds >= 0:
             raise ValueError(f"a pause must be a number of seconds, at least 0, not {seconds!r}")
-        ends, heard = self._segmenter.ends_at_pause(seconds), [*self._hypothesis.pushed, *self._hypothesis.held]
+        ends, before = self._segmenter.ends_at_pause(seconds), self._hypothesis
         target = yield from self.push("", final=ends)
         if ends:
-            self._hypothesis = Hypothesis(heard, ended_by_pause=True)
+            self._hypothesis = before.after_pause()
         return target
 
     def revise(self, hypothesis: str, stable: int, final: bool) -> Work[list[Word]]:
@@ -109,8 +111,10 @@ class Talk:
         words = self.split(hypothesis)
         done = self._hypothesis.already_pushed(words)
         count = len(words) if final else max(done, stable)
-        still_paused = self._hypothesis.ended_by_pause and 0 < done == len(words)
-        self._hypothesis = Hypothesis() if final else Hypothesis(words[:count], words[count:], still_paused)
+        if final:
+            self._hypothesis = Hypothesis()
+        elif self._hypothesis.stable_at_pause is None or not 0 < done == len(words):  # else the silence goes on
+            self._hypothesis = Hypothesis(words[:count], words[count:])
         if new := words[done:count]:
             self._last_character = new[-1].text[-1]
         return (yield from self.push_words(new, final))
