@@ -12,7 +12,7 @@ from laf_hf import Translator
 from laf_hf.backends.causal_lm import CausalLMBackend
 from laf_hf.text.files import read_lines
 
-SETTINGS: dict[str, dict[str, Any]] = {"wait-3": {"wait_k": 3}, "The default": {}}
+SETTINGS: dict[str, dict[str, Any]] = {"wait-3": {"wait_k": 3}, "stability": {"policy": "stability"}}
 
 
 class Forgetful(CausalLMBackend):
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--source-lang", default="de")
     parser.add_argument("--target-lang", default="en")
-    parser.add_argument("--lines", type=int, default=8)
+    parser.add_argument("--lines", type=int, default=6)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     translator = Translator.from_pretrained(args.model, source_lang=args.source_lang, target_lang=args.target_lang)

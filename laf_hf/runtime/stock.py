@@ -42,6 +42,8 @@ class StockRuntime(Runtime):
         # Only a fast tokenizer says which word each token of a prompt comes from.
         has_attention = getattr(self._text_config, "num_attention_heads", None) is not None
         config.gives_attention = bool(tokenizer.is_fast) and has_attention
+        # docs/policies.md and docs/llms.md have the measurements.
+        config.policy = Stability.name if config.gives_attention else LocalAgreement.name
         self._rendered: dict[Prompt, PromptTokenizer] = {}
         if tokenizer.vocab_size > (size := model.get_input_embeddings().num_embeddings):
             raise ValueError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
@@ -104,7 +106,6 @@ class CausalLMRuntime(StockRuntime):
     def __init__(self, model: Any, tokenizer: Any, prompt: Prompt) -> None:
         super().__init__(model, tokenizer, prompt)
         config, self._traits = self.config, traits_of(model)
-        config.policy = LocalAgreement.name  # docs/llms.md has the measurement
         # Whatever marks a turn in the prompt also ends the answer, even if the model's configs do not list it.
         turn_marks = set(control_tokens(tokenizer).values()) & set(self._render(self.prompt)([]).ids)
         end_ids = self._end_ids() | (turn_marks - {tokenizer.unk_token_id})
@@ -139,7 +140,6 @@ class Seq2SeqRuntime(StockRuntime):
     def __init__(self, model: Any, tokenizer: Any, prompt: Prompt) -> None:
         super().__init__(model, tokenizer, prompt)
         config, generation = self.config, model.generation_config
-        config.policy = Stability.name if config.gives_attention else LocalAgreement.name
         if framing.language_ids(tokenizer):
             tag = framing.tagged(model.config, tokenizer, config.source_lang, config.target_lang).target_prefix_ids
         else:
