@@ -14,6 +14,7 @@ from racing import Outcome, Race, counted
 
 from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.policies import WaitK
+from laf_hf.talk.options import MODEL_ALONE
 from laf_hf.text.files import read_parallel
 from laf_hf.text.words import join_words
 
@@ -46,12 +47,12 @@ def sample(source: Path, reference: Path, count: int) -> Pairs:
 
 
 def whole(translator: Translator, sentences: list[str]) -> list[str]:
-    return [result.text for result in translator.translate(sentences, policy="full")]
+    return [result.text for result in translator.translate(sentences, policy="full", repair=False, guards=False)]
 
 
 def live(translator: Translator, sentences: list[str]) -> list[str]:
     """One stream, which gets a word at a time."""
-    stream = translator.stream(wait_k=K, segmentation="manual")
+    stream = translator.stream(wait_k=K, segmentation="manual", repair=False, guards=False)
     return [join_words(word for push in _pushes(sentence) for word in stream.push(*push)) for sentence in sentences]
 
 
@@ -60,7 +61,7 @@ def live_together(translator: Translator, sentences: list[str]) -> list[str]:
     engine, targets = translator.runtime.engine(), [[] for _ in sentences]
 
     def speak(sentence: str, target: list) -> Iterator[None]:
-        talk = translator.runtime.talk(engine, translator.runtime.settings(WaitK(K)))
+        talk = translator.runtime.talk(engine, translator.runtime.settings(WaitK(K)), MODEL_ALONE)
         for push in _pushes(sentence):
             target += yield from talk.push(*push)
 

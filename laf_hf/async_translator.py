@@ -6,8 +6,11 @@ from typing import Any
 
 from laf_hf.policies.selection import PolicyChoice
 from laf_hf.talk.batcher import Batcher
+from laf_hf.talk.notices import Notice
+from laf_hf.talk.options import SENTENCE_PAUSE, Options
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import Result, Work, at_once
+from laf_hf.text.glossary_files import Terms, as_glossary
 from laf_hf.text.words import join_words
 from laf_hf.translator import Translator
 
@@ -35,10 +38,15 @@ class AsyncTranslator:
         num_beams: int = 1,
         segmentation: str = "auto",
         logits_processor: Any = None,
+        glossary: Terms = None,
+        repair: bool = True,
+        guards: bool = True,
+        sentence_pause: float = SENTENCE_PAUSE,
     ) -> "AsyncStream":
         """Open a live stream, with the arguments of `Translator.stream`."""
         settings = self._runtime.settings(policy, wait_k, threshold, num_beams, logits_processor)
-        return AsyncStream(self._runtime.talk(self._batcher.engine, settings, segmentation), self._batcher)
+        options = Options(segmentation, repair, guards, self._runtime.glossary(glossary), sentence_pause)
+        return AsyncStream(self._runtime.talk(self._batcher.engine, settings, options), self._batcher)
 
 
 class AsyncStream:
@@ -54,6 +62,13 @@ class AsyncStream:
     @property
     def finish_reason(self) -> str | None:
         return self._talk.finish_reason
+
+    async def take_notices(self) -> list[Notice]:
+        return await self._run(at_once(self._talk.take_notices))
+
+    async def add_terms(self, glossary: Terms) -> None:
+        terms = as_glossary(glossary, self._talk.codec.languages)
+        await self._run(at_once(lambda: self._talk.add_terms(terms)))
 
     async def push(self, text: str, final: bool = False) -> list[Word]:
         return await self._commit(self._talk.push(text, final))

@@ -12,7 +12,7 @@ from laf_hf.configuration_laf import LafConfig
 
 SETTINGS_NAME = "laf_config.json"
 _FORMAT_VERSION = 1
-_MEASURED_AT_LOAD = ("max_source_length", "target_capacity", "gives_attention")
+_MEASURED_AT_LOAD = ("max_source_length", "target_capacity", "preface_capacity", "gives_attention")
 
 
 @strict
@@ -23,6 +23,7 @@ class StockConfig:
     Args:
         prompt: The text around `{source}`, or None for the model's usual one.
         target_capacity: The most target tokens that the model has positions for.
+        preface_capacity: The most tokens for earlier sentences and terms in an LLM's prompt.
         gives_attention: Whether its attention can be traced to source words.
     """
 
@@ -44,6 +45,7 @@ class StockConfig:
 
     max_source_length: int = 256
     target_capacity: int = 2**20
+    preface_capacity: int = 256
     gives_attention: bool = True
 
     def max_target_length(self, source_tokens: int) -> int:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from laf_hf.decoding.engine import Engine
+from laf_hf.talk.notices import Notice
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import run
+from laf_hf.text.glossary_files import Terms, as_glossary
 from laf_hf.text.words import join_words
 
-__all__ = ["Stream", "Word"]
+__all__ = ["Notice", "Stream", "Word"]
 
 
 class Stream:
@@ -24,6 +26,14 @@ class Stream:
         """Why the last finished sentence ended, as in `Translation`. None before the first."""
         return self._talk.finish_reason
 
+    def take_notices(self) -> list[Notice]:
+        """What the guards have done since the last call, and the terms that were not placed: the latest 1,000."""
+        return self._talk.take_notices()
+
+    def add_terms(self, glossary: Terms) -> None:
+        """Extend the glossary for the words to come. A term that it has already gets the new translation."""
+        self._talk.add_terms(as_glossary(glossary, self._talk.codec.languages))
+
     def push(self, text: str, final: bool = False) -> list[Word]:
         """Add any number of whole words, and return the words that are now committed. `final` ends the sentence."""
         return run(self._talk.engine, self._talk.push(text, final))
@@ -33,7 +43,7 @@ class Stream:
         return self.push("", final=True)
 
     def pause(self, seconds: float) -> list[Word]:
-        """Report how long the speaker has been silent. Under `segmentation="auto"`, one second ends the sentence."""
+        """Report how long the speaker has been silent. Under `segmentation="auto"`, that may end the sentence."""
         return run(self._talk.engine, self._talk.pause(seconds))
 
     def revise(self, hypothesis: str, stable: int = 0, final: bool = False) -> list[Word]:

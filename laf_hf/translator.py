@@ -17,6 +17,8 @@ from laf_hf.policies.selection import PolicyChoice
 from laf_hf.runtime.native import NativeRuntime, graph_passes
 from laf_hf.stream import Stream
 from laf_hf.talk.lines import Translation
+from laf_hf.talk.options import SENTENCE_PAUSE, Options
+from laf_hf.text.glossary_files import Terms
 
 __all__ = ["Translation", "Translator"]
 
@@ -99,7 +101,7 @@ class Translator(Uploads):
         return translator
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
-        """Write the model, its card, the tokenizer and any segmenter. `push_to_hub` uploads the same files."""
+        """Write the model, its card, the tokenizer and its own punctuator or segmenter. So does `push_to_hub`."""
         self.runtime.save(folder, max_shard_size)
 
     def translate(
@@ -111,6 +113,9 @@ class Translator(Uploads):
         threshold: float | None = None,
         num_beams: int = 1,
         logits_processor: Any = None,
+        glossary: Terms = None,
+        repair: bool = True,
+        guards: bool = True,
     ) -> list[Translation]:
         """Translate each sentence as if its words arrived one at a time. A lone string counts as one sentence.
 
@@ -121,9 +126,13 @@ class Translator(Uploads):
             threshold: How long an adaptive policy waits. The fixed policies refuse it.
             num_beams: The width of a beam search for what remains once the source has ended.
             logits_processor: One of Transformers', or a list. It gets one sentence's target at a time, drafts included.
+            glossary: Terms with their translations, or a list of names to keep, or the path of a file of either.
+            repair: Turn a recogniser's text into written text first. Clean text stays as it is.
+            guards: Keep loops and invented text out of the output, and numbers, addresses and code in it.
         """
         settings = self.runtime.settings(policy, wait_k, threshold, num_beams, logits_processor)
-        lines = self.runtime.lines([sentences] if isinstance(sentences, str) else sentences, settings)
+        options = Options("manual", repair, guards, self.runtime.glossary(glossary))
+        lines = self.runtime.lines([sentences] if isinstance(sentences, str) else sentences, settings, options)
         return [line.translation for line in lines]
 
     def stream(
@@ -135,12 +144,18 @@ class Translator(Uploads):
         num_beams: int = 1,
         segmentation: str = "auto",
         logits_processor: Any = None,
+        glossary: Terms = None,
+        repair: bool = True,
+        guards: bool = True,
+        sentence_pause: float = SENTENCE_PAUSE,
     ) -> Stream:
         """Open a live stream, with the arguments of `translate`.
 
         Args:
-            segmentation: `"auto"` finds the ends of sentences. `"manual"` ends one when told, or at the length limit.
+            segmentation: `"auto"` finds the ends of sentences. `"manual"` ends one when told.
+            sentence_pause: The seconds from which a pause speaks for an end. Three times as long is always one.
         """
         runtime = self.runtime
         settings = runtime.settings(policy, wait_k, threshold, num_beams, logits_processor)
-        return Stream(runtime.talk(runtime.engine(), settings, segmentation), runtime.engine)
+        options = Options(segmentation, repair, guards, runtime.glossary(glossary), sentence_pause)
+        return Stream(runtime.talk(runtime.engine(), settings, options), runtime.engine)

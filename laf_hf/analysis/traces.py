@@ -10,6 +10,7 @@ from laf_hf.decoding.engine import Engine
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.policies.base import Policy
 from laf_hf.talk.lines import translate_line
+from laf_hf.talk.options import MODEL_ALONE
 from laf_hf.talk.sentence_words import SentenceWords, SourceWords
 from laf_hf.talk.work import Work, run_together
 from laf_hf.translator import Translator
@@ -59,7 +60,7 @@ def trace(
     engine, settings = Engine(backend), runtime.settings(policy)
 
     def traced(line: Instance) -> Work[Trace]:
-        talk = runtime.talk(engine, settings)
+        talk = runtime.talk(engine, settings, MODEL_ALONE)
         translation, [part] = yield from translate_line(talk, str(line.source), line.index + 1, true_length)
         instance = instance_of(line.index, translation, len(part.words), line.references)
         return _trace(instance, part, backend.attention[part.sentence.slot], runtime.model.config.eos_token_id)

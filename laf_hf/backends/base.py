@@ -28,6 +28,13 @@ class Prompt:
     template: str | None = None
 
 
+class Context(NamedTuple):
+    """Pairs of source and target, for a model that can be told more than the sentence. Others ignore it."""
+
+    earlier: tuple[tuple[str, str], ...] = ()
+    terms: tuple[tuple[str, str], ...] = ()
+
+
 class Source(NamedTuple):
     """All that one sentence has read.
 
@@ -46,6 +53,7 @@ class Source(NamedTuple):
     unit_of_token: list[int]
     unit_ends: list[int]
     true_length: int = 0
+    context: Context = Context()
 
 
 class Needs(NamedTuple):
@@ -101,7 +109,7 @@ class Backend(ABC):
     batch_size = 1
 
     def __init__(self, config: AnyConfig, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, self.gives_attention = vocabulary, config.gives_attention
         self.most_tokens = cache(config.max_target_length)  # a Transformers config takes microseconds to read
 
     @abstractmethod

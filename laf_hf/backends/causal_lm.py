@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from laf_hf.backends.base import Needs, Prompt, Scores, Slot, Source
+from laf_hf.backends.base import Context, Needs, Prompt, Scores, Slot, Source
 from laf_hf.backends.preambles import THINKING, preamble_pattern
+from laf_hf.backends.prefaces import preface
 from laf_hf.backends.prefix_cache import PrefixCache, Traits
 from laf_hf.backends.prompt_ids import PromptTokenizer
 from laf_hf.backends.prompts import END_OF_THINKING
@@ -24,6 +25,8 @@ class _State:
     tokenize: PromptTokenizer
     cache: PrefixCache
     prompt: Any = None
+    context: Context = field(default_factory=Context)
+    preface: str = ""
     source_has_colon: bool = False
     preamble: list[int] = field(default_factory=list)
 
@@ -42,6 +45,7 @@ class CausalLMBackend(StockBackend[_State]):
     ) -> None:
         super().__init__(model, config, vocabulary, render)
         self._tokenizer, self._traits = tokenizer, traits
+        self._preface_tokens = config.preface_capacity
         self._spare: PrefixCache | None = None  # the last sentence's, which starts with the same instruction
 
     def new_cache(self) -> PrefixCache:
@@ -59,7 +63,11 @@ class CausalLMBackend(StockBackend[_State]):
         self._spare = self._states.pop(slot).cache
 
     def _read(self, state: _State, source: Source) -> None:
-        state.prompt = state.tokenize(source.words)
+        if source.context != state.context and state.tokenize.request_start is not None:
+            most = len(state.tokenize([]).ids) + self._preface_tokens
+            state.context = source.context
+            state.preface = preface(source.context, lambda text: len(state.tokenize([], text).ids) <= most)
+        state.prompt = state.tokenize(source.words, state.preface)
         state.source_has_colon = any(":" in word or "：" in word for word in source.words)
 
     def _score(self, state: _State, target: list[int], start: int, needs: Needs) -> Scores:

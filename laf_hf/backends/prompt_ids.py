@@ -30,22 +30,32 @@ class PromptTokenizer:
     Args:
         before, after: The text around the source.
         lead, trail: Ids around all that.
+        request_start: The place in `before` for a preface, if the prompt can take one.
     """
 
     def __init__(
-        self, tokenizer: Any, before: str, after: str, lead: Sequence[int] = (), trail: Sequence[int] = ()
+        self,
+        tokenizer: Any,
+        before: str,
+        after: str,
+        lead: Sequence[int] = (),
+        trail: Sequence[int] = (),
+        request_start: int | None = None,
     ) -> None:
+        self.request_start = request_start
         # Whether control tokens are split is a switch inside the tokenizer, which its other users set the other way.
         self._tokenizer = deepcopy(tokenizer)
         self._before, self._after, self._lead, self._trail = before, after, lead, trail
         self._control = re.compile("|".join(map(re.escape, control_tokens(tokenizer))) or "(?!)")
         self.tokens_after = len(self._tokenized(after)["input_ids"]) + len(trail)
 
-    def __call__(self, words: Sequence[str]) -> PromptIds:
-        source = "".join(words).lstrip()
-        text, first = self._before + source + self._after, len(self._before)
-        # Source that spells a control token is cut inside it, so that it stays text.
-        cuts = [first + match.start() + 1 for match in self._control.finditer(source)]
+    def __call__(self, words: Sequence[str], preface: str = "") -> PromptIds:
+        source, at = "".join(words).lstrip(), self.request_start or 0
+        before = self._before[:at] + preface + self._before[at:]
+        text, first = before + source + self._after, len(before)
+        # A user's text that spells a control token is cut inside it, so that it stays text.
+        given = (at, preface), (first, source)
+        cuts = [start + match.start() + 1 for start, part in given for match in self._control.finditer(part)]
         ids, token_ends = list(self._lead), [0] * len(self._lead)
         for start, stop in pairwise([0, *cuts, len(text)]):
             piece = self._tokenized(text[start:stop])

@@ -114,6 +114,13 @@ def around_chat_source(tokenizer: Any, family_name: str | None, prompt: Prompt) 
     return before, after
 
 
+def request_start(family_name: str | None, prompt: Prompt, before: str) -> int | None:
+    """Where the user's turn begins in `before`. None if it words no request, so that all of it would be translated."""
+    turn = _user_turn(FAMILIES[family_name] if family_name else _ANY_CHAT_MODEL, prompt)
+    request = turn.partition(_PLACEHOLDER)[0].lstrip() if isinstance(turn, str) else ""
+    return len(before) - len(request) if request and before.endswith(request) else None
+
+
 def _user_turn(family: Family, prompt: Prompt) -> Any:
     if family.user is not None:
         template = family.user(prompt) if prompt.template is None else prompt.template

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from laf_hf.cli.parser import add_beams, add_convention
+from laf_hf.cli.parser import add_beams, add_convention, add_options, chosen_options
 from laf_hf.cli.systems import load_systems, systems_parser, target_language
 from laf_hf.decoding.sentence import check_beams
 from laf_hf.evaluation.conventions import choose_convention
@@ -33,8 +33,10 @@ def run(argv: list[str]) -> None:
     if args.stream and convention.unit == "token":
         raise ValueError("--stream counts lag in words or characters: pass --latency-unit word")
     rows: list[dict[str, Any]] = []
-    for label, translator, policies in systems:
-        simulation = Simulation(translator.runtime, sources, references, args.num_beams, args.speaking_rate)
+    chosen = [chosen_options(args, system.translator) for system in systems]
+    for (label, translator, policies), options in zip(systems, chosen, strict=True):
+        runtime = translator.runtime
+        simulation = Simulation(runtime, sources, references, args.num_beams, args.speaking_rate, options=options)
         earlier, folder = rows, args.output_dir / label if len(systems) > 1 else args.output_dir
         for so_far in (sweep_talks if args.stream else sweep)(simulation, policies, convention, folder):
             rows = earlier + [{"model": label} | row for row in so_far]
@@ -45,6 +47,7 @@ def run(argv: list[str]) -> None:
 def _parse(argv: list[str]) -> Namespace:
     parser = systems_parser("evaluate", __doc__)
     add_beams(parser)
+    add_options(parser)
     add_convention(parser)
     parser.add_argument("--recognised", action="store_true", help="drop the source's case and punctuation first")
     mode = parser.add_mutually_exclusive_group()

@@ -15,7 +15,8 @@ _COMMANDS = {
     "serve": "Serve live streams over WebSocket, and a caption page",
     "convert": "Save a pretrained translator as a laf-hf model",
     "train": "Train a model from flags or a YAML recipe",
-    "train-segmenter": "Teach a model where the sentences of unpunctuated speech end",
+    "train-punctuator": "Learn to restore case and punctuation in a language's bare text",
+    "train-segmenter": "Learn only where the sentences of bare text end, in a minute",
     "evaluate": "Score quality and lag against references",
     "score": "Score logs again, compare them, or draw their curves",
     "analyze": "Report on position bias and length prediction",
@@ -27,7 +28,7 @@ def main(argv: list[str] | None = None) -> int:
     """Run `laf COMMAND ...` and return its exit status."""
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
-        listing = "".join(f"  {name:<16} {text}\n" for name, text in _COMMANDS.items())
+        listing = "".join(f"  {name:<17} {text}\n" for name, text in _COMMANDS.items())
         print(f"usage: laf COMMAND [--help] ...\n\n{listing}", end="")
         return 0
     if command == "--version":

@@ -8,6 +8,7 @@ from laf_hf.evaluation.instances import UNITS
 from laf_hf.policies.plugins import named_policy
 from laf_hf.policies.selection import POLICY_NAMES
 from laf_hf.runtime.native import QUANTIZATIONS
+from laf_hf.talk.options import SENTENCE_PAUSE, Options
 from laf_hf.translator import Translator
 
 POLICIES = f"{', '.join(POLICY_NAMES)}, or your own as module:Class"
@@ -40,6 +41,21 @@ def add_policy(parser: Parser) -> None:
 
 def add_beams(parser: Parser) -> None:
     parser.add_argument("--num-beams", type=int, default=1, metavar="N", help="search once the source has ended")
+
+
+def add_options(parser: Parser, has_pauses: bool = False) -> None:
+    parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, or names to keep")
+    parser.add_argument("--no-repair", dest="repair", action="store_false", help="give the model the source as it is")
+    parser.add_argument("--no-guards", dest="guards", action="store_false", help="show whatever the model writes")
+    parser.set_defaults(sentence_pause=SENTENCE_PAUSE)
+    if has_pauses:
+        text = "from which a pause speaks for a sentence's end (default: %(default)s)"
+        parser.add_argument("--sentence-pause", type=float, metavar="SECONDS", help=text)
+
+
+def chosen_options(args: argparse.Namespace, translator: Translator, segmentation: str = "manual") -> Options:
+    glossary = translator.runtime.glossary(args.glossary)
+    return Options(segmentation, args.repair, args.guards, glossary, args.sentence_pause)
 
 
 def add_convention(parser: Parser) -> None:

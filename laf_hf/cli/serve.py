@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from laf_hf.cli.parser import add_policy, load_translator, model_parser
+from laf_hf.cli.parser import add_options, add_policy, chosen_options, load_translator, model_parser
 from laf_hf.policies.selection import select_policy
 from laf_hf.translator import Translator
 
@@ -39,7 +39,8 @@ def run(argv: list[str]) -> None:
     if "OMP_NUM_THREADS" not in os.environ:  # before loading, since a graph keeps the threads that it is made with
         torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
     translator = load_translator(args.model, args)
-    service = Service(translator, select_policy(translator.config, args.policy, args.wait_k, args.threshold), limits)
+    policy = select_policy(translator.config, args.policy, args.wait_k, args.threshold)
+    service = Service(translator, policy, limits, chosen_options(args, translator))
     _prevent_stalls(translator)
     family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
     with socket.create_server((args.host, args.port), family=family) as listener:
@@ -49,13 +50,15 @@ def run(argv: list[str]) -> None:
 
 def _prevent_stalls(translator: Translator) -> None:
     """Each of these would otherwise hold up all streams at once."""
-    translator.stream().push("A b. C", final=True)  # loads what is loaded on first use
+    for text in ("A b. C", "one b c"):
+        translator.stream().push(text, final=True)  # loads what is loaded on first use
     gc.freeze()  # keeps full collections from walking through torch's and Transformers' objects
 
 
 def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
     parser = model_parser("serve", __doc__)
     add_policy(parser)
+    add_options(parser, has_pauses=True)
     parser.add_argument("--host", default="127.0.0.1", help="the address to bind to (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
     parser.add_argument("--api-key", metavar="KEY", help="require it (default: LAF_API_KEY, which `ps` does not show)")

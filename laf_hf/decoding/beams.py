@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from laf_hf.backends.base import Backend, Slot
+from laf_hf.backends.base import Backend, Scores, Signals, Slot
 from laf_hf.decoding.constraints import Constraints
 from laf_hf.decoding.sentence import Sentence
 from laf_hf.decoding.target import Proposal
@@ -30,10 +30,11 @@ def beam_search(backend: Backend, constraints: Constraints, sentence: Sentence) 
     finished: list[tuple[float, Beam]] = []
     try:
         for size in range(1, room + 1):
-            log_probs = _next_log_probs(backend, constraints, sentence, beams, slots)
+            log_probs, signals = _next_log_probs(backend, constraints, sentence, beams, slots)
             length, going = len(vocabulary.tag) + size, list[Beam]()
             # Each beam may end in several ways, and enough candidates must be left to go on.
-            for rank, beam in enumerate(_best(beams, log_probs, (1 + len(vocabulary.end_ids)) * width, sentence)):
+            count = (1 + len(vocabulary.end_ids)) * width
+            for rank, beam in enumerate(_best(beams, log_probs, signals, count, sentence)):
                 *before, last = sentence.target.tokens + beam.tokens
                 if vocabulary.ends(before, last) or size == room:
                     if rank < width:
@@ -52,26 +53,26 @@ def beam_search(backend: Backend, constraints: Constraints, sentence: Sentence) 
 
 def _next_log_probs(
     backend: Backend, constraints: Constraints, sentence: Sentence, beams: list[Beam], slots: list[Slot]
-) -> Tensor:
-    """[beams, V]."""
+) -> Scores:
+    """With log-probabilities [beams, V] for logits."""
     targets = [sentence.target.tokens + beam.tokens for beam in beams]
-    logits = backend.score(slots, targets, list(map(len, targets)), [sentence.needs] * len(slots)).logits
+    logits, signals = backend.score(slots, targets, list(map(len, targets)), [sentence.needs] * len(slots))
     log_probs = logits.float().log_softmax(-1)
     constraints.apply(log_probs, [sentence.must_start_word and not beam.proposals for beam in beams])
-    if sentence.settings.processors:
+    if sentence.settings.processors or sentence.banned:
         for target, row in zip(targets, log_probs, strict=True):
             constraints.process(sentence, target, row)
-    return log_probs
+    return Scores(log_probs, signals)
 
 
-def _best(beams: list[Beam], log_probs: Tensor, count: int, sentence: Sentence) -> list[Beam]:
+def _best(beams: list[Beam], log_probs: Tensor, signals: list[Signals], count: int, sentence: Sentence) -> list[Beam]:
     """The `count` likeliest ways to add a token to one of the beams, the best first."""
     totals = (log_probs.new_tensor([beam.score for beam in beams])[:, None] + log_probs).flatten()
     scores, places = totals.topk(min(count, len(totals)))
     grown = []
     for score, place in zip(scores.tolist(), places.tolist(), strict=True):
         parent, token = divmod(place, log_probs.shape[1])
-        proposal = Proposal(token, scores=log_probs[parent] if sentence.settings.keeps_scores else None)
+        proposal = Proposal(token, signals[parent], log_probs[parent] if sentence.settings.keeps_scores else None)
         grown.append(Beam((*beams[parent].proposals, proposal), score, parent))
     return grown
 

@@ -25,10 +25,11 @@ class Constraints:
             scores[rows if len(rows) < len(scores) else ...] += start_bias
 
     def process(self, sentence: Sentence, target: list[int], scores: Tensor) -> None:
-        """Apply a sentence's processors to the scores [V] after `target`, in place.
+        """Apply a sentence's bans and processors to the scores [V] after `target`, in place.
 
         They get one row at a time, because sentences stand at different positions and padding would mislead them.
         """
+        scores[list(sentence.banned.get(len(target), ()))] = -torch.inf
         ids = torch.tensor([[*self._vocabulary.start_ids, *target]], dtype=torch.long, device=scores.device)
         for processor in sentence.settings.processors:
             scores.copy_(processor(ids, scores[None])[0])

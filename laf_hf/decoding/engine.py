@@ -15,7 +15,7 @@ from laf_hf.decoding.target import Proposal
 
 
 class Engine:
-    """Advances any number of sentences together on one backend. A sentence holds a slot until it finishes."""
+    """Advances any number of sentences together on one backend. A sentence holds a slot until it leaves."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -40,6 +40,8 @@ class Engine:
 
     def leave(self, sentence: Sentence) -> None:
         if self._sentences.get(sentence.slot) is sentence:
+            if sentence.phase is not Phase.FINISHED:
+                sentence.fail(RuntimeError("this stream is unusable, because it is closed; open a new one"))
             del self._sentences[sentence.slot], self._lookaheads[sentence.slot]
             self.backend.close(sentence.slot)
 
@@ -59,7 +61,7 @@ class Engine:
                     self._lookaheads[sentence.slot].note_proposal(len(sentence.target.tokens), proposal.token)
                     _guarded(sentence, sentence.take, proposal)
         for sentence in everyone:
-            if sentence.phase is Phase.FINISHED:
+            if sentence.phase is Phase.FINISHED and not sentence.may_be_rewound:
                 self.leave(sentence)
         return bool(active)
 
@@ -82,7 +84,7 @@ class Engine:
         self._constraints.apply(logits, [sentence.must_start_word for sentence in sentences])
         kept: list[Tensor | None] = [None] * len(sentences)
         for index, sentence in enumerate(sentences):
-            if sentence.settings.processors:
+            if sentence.settings.processors or sentence.banned:
                 _guarded(sentence, self._constraints.process, sentence, sentence.target.tokens, logits[index])
             if sentence.settings.keeps_scores or "distribution" in sentence.asks:
                 kept[index] = logits[index].clone()

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from copy import copy
 
-from laf_hf.backends.base import Source
+from laf_hf.backends.base import Context, Source
 from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.vocabulary import Marks, Vocabulary
 from laf_hf.text.words import Chunk
@@ -16,7 +16,7 @@ class Reader:
     Chunks come through `add`, or from `supply`, which is asked only when a READ needs more.
 
     Attributes:
-        ids, words, finished, unit_of_token, unit_ends: As in `Source`.
+        ids, words, finished, unit_of_token, unit_ends, context: As in `Source`.
         chunks: How many have been opened.
     """
 
@@ -26,6 +26,7 @@ class Reader:
         self.finished = False
         self.unit_of_token: list[int] = []
         self.unit_ends: list[int] = []
+        self.context = Context()
         self.chunks = 0
         self._marks, self._by_token, self._supply = vocabulary.source, vocabulary.by_token, supply or iter(())
         self._arrived: deque[Chunk] = deque()
@@ -46,7 +47,9 @@ class Reader:
         return ends_in_full_stop(self.words[-1]) if self._marks is None else self._marks.stops[self.ids[-1]]
 
     def source(self, true_length: int) -> Source:
-        return Source(self.ids, self.words, self.finished, self.unit_of_token, self.unit_ends, true_length)
+        return Source(
+            self.ids, self.words, self.finished, self.unit_of_token, self.unit_ends, true_length, self.context
+        )
 
     def add(self, chunk: Chunk) -> None:
         self._arrived.append(chunk)

@@ -67,7 +67,9 @@ class Sentence:
     Attributes:
         slot, length, units_encoded: Kept by the engine: its place in the backend, L_i, and the units given to that.
         true_length: As in `Source`.
-        proposed_end: The last proposal was to end the sentence, though its source is open.
+        proposed_end: The model has nothing to add to what is committed, though the source is open.
+        may_be_rewound: Its owner looks at what it commits, and may take that back. So it keeps its slot when finished.
+        banned: For some target positions, tokens that may not stand there.
         error: What its policy, its processors or its source raised. That ends this sentence and no other.
     """
 
@@ -80,8 +82,10 @@ class Sentence:
         max_tokens: int | None = None,
     ) -> None:
         self.vocabulary, self._replays, self._most_tokens = backend.vocabulary, backend.replays, backend.most_tokens
+        self._gives_attention = backend.gives_attention
         self.settings, self.policy, self.source = settings, settings.policy, source
         self._prefix, self._max_tokens = [*self.vocabulary.tag, *prefix], max_tokens
+        self._given = len(self._prefix)  # tokens that the bound on output does not count
         self.asks = asks = frozenset(self.policy.needs)
         self.target = Target(self.vocabulary, asks - {"predicted_length"}, settings.spell)
         self.needs = Needs(bool(asks & {"attended", "attention"}), "state" in asks, head_threshold(self.policy))
@@ -89,7 +93,8 @@ class Sentence:
         self.slot: Slot = -1
         self.length = self.units_encoded = self.true_length = 0
         self.finish_reason: str | None = None
-        self.proposed_end = False
+        self.proposed_end = self.may_be_rewound = self.keeps_attention = False
+        self.banned: dict[int, frozenset[int]] = {}
         self.error: Exception | None = None
         self._memory: dict = {}
 
@@ -107,7 +112,7 @@ class Sentence:
     @property
     def room(self) -> int:
         """How many more tokens may be written from the source read so far."""
-        bound = len(self._prefix) + self._most_tokens(self.source.tokens)
+        bound = self._given + self._most_tokens(self.source.tokens)
         return min(bound, self._max_tokens or bound) - len(self.target.tokens)
 
     def fork(self) -> "Sentence":
@@ -134,17 +139,18 @@ class Sentence:
         if is_forced:
             proposal = self._forced(proposal)
         ends = self.vocabulary.ends(self.target.tokens, proposal.token)
-        self.proposed_end = ends and is_open
+        ends_early, self.proposed_end = ends and is_open, False
 
         if self.phase is Phase.CHECKING_STOP and not ends:
             self._close_unit()  # the sentence goes on, as after "Mr."
             return
-        if self._shows_end_of_word(proposal):
+        if self._shows_end_of_word(proposal, ends_early):
             self._close_unit(proposal.boundary)
             if not self._keeps_first_piece():
                 return
-        if self.proposed_end:
+        if ends_early:
             # The runner-up would pad a translation that may be complete, so wait for more source instead.
+            self.proposed_end = not self.target.draft
             self._drop_draft()
         elif proposal.signals.stalled and is_open:
             self.phase = Phase.READING  # the pieces of the open unit stay, since their heads did stop
@@ -162,10 +168,42 @@ class Sentence:
     def fail(self, error: Exception) -> None:
         self.error, self.phase = error, Phase.FINISHED
 
+    def watch_attention(self) -> None:
+        """From the next READ on, keep each token's attention in its `Step`, if the model gives any."""
+        self.keeps_attention = self._gives_attention
+        self.needs = self.needs._replace(attention=self.needs.attention or self.keeps_attention)
+
+    def wait(self, at: int, is_stuck: bool = False) -> None:
+        """Take back the target from token `at`, and READ. The source must be open."""
+        self._rewind(at, Phase.READING)
+        self.proposed_end = is_stuck
+
+    def ban(self, at: int) -> None:
+        """Take back the target from token `at`, and go on with another token there."""
+        banned = self.banned.get(at, frozenset()) | {self.target.tokens[at]}
+        self._rewind(at, Phase.DRAFTING)
+        self.banned[at] = banned
+
+    def force(self, at: int, tokens: Sequence[int]) -> None:
+        """Take back the target from token `at`, and go on with these."""
+        self._rewind(at, Phase.DRAFTING)
+        self._prefix, self._given = [*self.target.tokens, *tokens], self._given + len(tokens)
+
+    def stop(self, at: int) -> None:
+        """Take back the target from token `at`, and finish. The source must have ended."""
+        self._rewind(at, Phase.FINISHED)
+        self.finish_reason = "length"
+
+    def _rewind(self, at: int, phase: Phase) -> None:
+        self.target.rewind(at)
+        self._prefix = self._prefix[:at]
+        self.banned = {position: tokens for position, tokens in self.banned.items() if position <= at}
+        self.phase, self.finish_reason = phase, None
+
     def _after_read(self) -> None:
         if self.source.finished:
             # No policy is asked from here on, so nothing is computed for one.
-            self.asks, self.needs = frozenset(), Needs(stop_threshold=self.needs.stop_threshold)
+            self.asks, self.needs = frozenset(), Needs(self.keeps_attention, False, self.needs.stop_threshold)
             self.target.stop_asking()
         self.phase = Phase.DRAFTING if self.source.finished or self.target.draft else Phase.ASKING
 
@@ -190,12 +228,12 @@ class Sentence:
         token = self._prefix[position] if position < len(self._prefix) else min(self.vocabulary.end_ids)
         return proposal._replace(token=token, probability=1.0, boundary=1.0)
 
-    def _shows_end_of_word(self, proposal: Proposal) -> bool:
+    def _shows_end_of_word(self, proposal: Proposal, ends_early: bool) -> bool:
         """Where tokens mark the starts of words, the open word is whole once the next one begins."""
         vocabulary = self.vocabulary
         if not (vocabulary.peeks and vocabulary.target.boundaries[proposal.token] and self.target.open_unit_has_text):
             return False
-        return not (self.proposed_end and self._has_full_stop_that_source_lacks())
+        return not (ends_early and self._has_full_stop_that_source_lacks())
 
     def _keeps_first_piece(self) -> bool:
         """Whether the proposal that ended a word also begins the next, or is made anew after a READ."""
@@ -209,7 +247,8 @@ class Sentence:
 
     def _append(self, proposal: Proposal) -> None:
         scores = proposal.scores if self.settings.keeps_scores else None
-        self.target.append(proposal, Step(self.source.tokens, self.length, scores))
+        alignment = proposal.signals.alignment if self.keeps_attention else None
+        self.target.append(proposal, Step(self.source.tokens, self.length, scores, alignment))
 
     def _after_token(self, ends: bool, was_forced: bool) -> None:
         size, at_bound = len(self.target.tokens), self.room <= 0

@@ -32,11 +32,12 @@ class Proposal(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The g(i) and L_i under which a token was chosen, and the scores [V] if the caller keeps them."""
+    """The g(i) and L_i under which a token was chosen, and the scores [V] and attention if they are kept."""
 
     delay: int
     length: int
     scores: Tensor | None = None
+    alignment: Alignment | None = None
 
 
 class WordEnd(NamedTuple):
@@ -47,7 +48,7 @@ class WordEnd(NamedTuple):
 
 
 class Target:
-    """`tokens` has three parts: committed tokens, which never change; the whole units of `draft`; an open unit.
+    """`tokens` has three parts: committed tokens, which only `rewind` changes; the units of `draft`; an open unit.
 
     Attributes:
         steps: One for each of `tokens`.
@@ -105,6 +106,16 @@ class Target:
     def drop_draft(self) -> None:
         del self.tokens[self.committed :], self.steps[self.committed :]
         self._dropped, self.draft, self.open_unit = self.draft, (), []
+
+    def rewind(self, size: int) -> None:
+        """Keep only the first `size` tokens, which are committed and end with a whole word."""
+        vocabulary = self._vocabulary
+        del self.tokens[size:], self.steps[size:]
+        kept = self.tokens[len(vocabulary.tag) :]
+        self.committed = size
+        self.written = len(vocabulary.unit_ends(vocabulary.target, kept)) + (vocabulary.peeks and bool(kept))
+        self.word_ends = [end for end in self.word_ends if end.token <= size]
+        self.draft, self.open_unit, self._dropped = (), [], ()
 
     def commit(self, chunks: int, is_last: bool = False) -> None:
         """Commit all tokens. `is_last` says that the sentence ends with them."""

@@ -21,6 +21,9 @@ class Instance:
         elapsed: The delays with the time spent computing, if that was measured.
         tokens: The delays and lengths in the model's tokens, on both sides.
         word_ms: The time that each source word took.
+        notices: The kind of each notice.
+        terms: How many of a glossary's terms were used, and how many the source holds.
+        options: The signature of repair, guards and the glossary.
         run: Tells apart the models and settings that made lines, so that a run resumes only its own.
     """
 
@@ -36,6 +39,9 @@ class Instance:
     finish_reason: str | None = None
     speaking_rate: float | None = None
     word_ms: Sequence[float] = ()
+    notices: Sequence[str] = ()
+    terms: Sequence[int] = ()
+    options: str | None = None
     run: str | None = None
 
     @property
@@ -90,4 +96,5 @@ def instance_of(
         places, unit = [place for place, word in enumerate(words) for _ in word], "char"
         delays, elapsed = [delays[place] for place in places], elapsed and [elapsed[place] for place in places]
     text, source, reason = translation.text, translation.source, translation.finish_reason
-    return Instance(index, text, delays, source_length, references, source, unit, elapsed, finish_reason=reason)
+    instance = Instance(index, text, delays, source_length, references, source, unit, elapsed, finish_reason=reason)
+    return replace(instance, notices=[notice.kind for notice in translation.notices])

@@ -35,6 +35,9 @@ def to_line(instance: Instance) -> str:
         "tokens": instance.tokens and instance.tokens._asdict(),
         "speaking_rate": instance.speaking_rate,
         "word_ms": instance.word_ms,
+        "notices": instance.notices,
+        "terms": instance.terms,
+        "options": instance.options,
         "run": instance.run,
     }
     return json.dumps(record | {name: value for name, value in ours.items() if value}) + "\n"
@@ -74,6 +77,7 @@ def from_line(line: str, position: int) -> Instance:
         speaking_rate=_field(record, "speaking_rate", _NUMBER, None),
         word_ms=_items(record, "word_ms", _NUMBER, []),
         run=_field(record, "run", (str,), None),
+        **(_of_the_talk(record) if "latency_unit" in record else {}),  # another toolkit may use these names too
     )
 
 
@@ -112,6 +116,14 @@ def _at(path: Path, number: int) -> Iterator[None]:
 def _size(instance: Instance, unit: str) -> int:
     words = instance.prediction.split()
     return {"word": len(words), "char": sum(map(len, words)), "token": len(instance.delays)}[unit]
+
+
+def _of_the_talk(record: dict[str, Any]) -> dict[str, Any]:
+    terms = _items(record, "terms", (int,), [])
+    if terms and (len(terms) != 2 or not 0 <= terms[0] <= terms[1] > 0):
+        raise ValueError("terms must hold the number that was used, and then the number in the source")
+    notices, options = _items(record, "notices", (str,), []), _field(record, "options", (str,), None)
+    return {"notices": notices, "terms": terms, "options": options}
 
 
 def _tokens(record: dict[str, Any] | None) -> Timing | None:

@@ -10,6 +10,8 @@ from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import model_label, sweep
 from laf_hf.policies.selection import PolicyChoice
+from laf_hf.talk.options import Options
+from laf_hf.text.glossary_files import Terms
 from laf_hf.translator import Translator
 
 
@@ -22,6 +24,9 @@ def evaluate(
     wait_k: int | None = None,
     threshold: float | None = None,
     num_beams: int = 1,
+    glossary: Terms = None,
+    repair: bool = True,
+    guards: bool = True,
     convention: str = "simuleval",
     latency_unit: str | None = None,
     tokenize: str | None = None,
@@ -37,7 +42,8 @@ def evaluate(
     lines, rows = _test_set(sources, references)
     firsts, language = [row[0] for row in rows], translator.config.target_lang
     scoring = choose_convention(firsts, language, convention, latency_unit, tokenize)
-    simulation = Simulation(translator.runtime, lines, rows, num_beams)
+    options = Options("manual", repair, guards, translator.runtime.glossary(glossary))
+    simulation = Simulation(translator.runtime, lines, rows, num_beams, options=options)
     with TemporaryDirectory() if output_dir is None else nullcontext(str(output_dir)) as folder:
         *_, [row] = sweep(simulation, [settings.policy], scoring, Path(folder))
     return {"model": model_label(translator.runtime)} | row

@@ -8,6 +8,7 @@ from sacrebleu import CHRF
 from sacrebleu.significance import PairedTest
 
 from laf_hf.evaluation.conventions import Convention, choose_convention
+from laf_hf.evaluation.faults import count_faults
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.metrics.corpus import Timing, degeneracy, mean_lags
 from laf_hf.translator import Translation, Translator
@@ -27,7 +28,9 @@ def score(instances: Sequence[Instance], convention: Convention) -> dict[str, An
             signatures.append(f"{name}[{metric.get_signature()}]")
     lags, terms = _lags([instance.in_unit(convention.unit) for instance in instances], convention)
     signatures.append(f"lag[{'|'.join(f'{name}:{value}' for name, value in terms.items() if value)}]")
-    scores |= lags
+    if instances[0].options:
+        signatures.append(f"talk[{instances[0].options}]")
+    scores |= lags | count_faults(instances)
     if times := [time for instance in instances for time in instance.word_ms]:
         scores["word_ms_median"], scores["word_ms_p99"] = np.percentile(times, [50, 99]).tolist()
     return scores | {

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from time import perf_counter
+from typing import Any
 
 import torch
 
+from laf_hf.evaluation.faults import options_signature, terms_used
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.metrics.corpus import Timing
 from laf_hf.policies.base import Policy
@@ -16,6 +18,7 @@ from laf_hf.policies.plugins import code_digest
 from laf_hf.policies.selection import is_built_in
 from laf_hf.runtime.base import Runtime
 from laf_hf.talk.lines import DecodedLine, translate_line
+from laf_hf.talk.options import MODEL_ALONE, Options
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import run
 from laf_hf.text.encoding import encode
@@ -38,24 +41,32 @@ class Simulation:
     num_beams: int = 1
     speaking_rate: float | None = None
     true_length: bool = False
+    options: Options = MODEL_ALONE
 
     def fingerprint(self, policy: Policy) -> str:
         """Changes with anything but the text that could change a line's result."""
         identity = policy if is_built_in(policy) else code_digest(policy)
         settings: tuple = (self._model_digest, identity, self.num_beams, self.speaking_rate, __version__)
         settings += ("true length",) * self.true_length + ("int8",) * (self.runtime.quantize is not None)
+        if self.options.repair or self.options.guards or self.options.glossary:
+            punctuator = self.runtime.punctuator
+            settings += (self.signature, punctuator and _with_weights(hashlib.sha256(), punctuator))
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
         """The results of the lines from index `start`, in order."""
         runtime, settings = self.runtime, self.runtime.settings(policy, num_beams=self.num_beams)
         if self.speaking_rate is None:
-            lines = runtime.lines(self.sources[start:], settings, start + 1, self.true_length)
+            lines = runtime.lines(self.sources[start:], settings, self.options, start + 1, self.true_length)
             yield from (self._instance(index, line) for index, line in enumerate(lines, start))
         else:
             engine = runtime.engine()
             for index in range(start, len(self.sources)):
-                yield self._timed(index, runtime.talk(engine, settings), self.speaking_rate)
+                yield self._timed(index, runtime.talk(engine, settings, self.options), self.speaking_rate)
+
+    @cached_property
+    def signature(self) -> str:
+        return options_signature(self.options)
 
     def _timed(self, index: int, talk: Talk, rate: float) -> Instance:
         """Word j arrives at j / rate, and waits while the one before it is being worked on. Nothing sleeps."""
@@ -74,19 +85,24 @@ class Simulation:
         return replace(self._instance(index, line, elapsed), word_ms=times, speaking_rate=rate)
 
     def _instance(self, index: int, line: DecodedLine, elapsed: Sequence[float] = ()) -> Instance:
-        references, words = self.references[index], sum(len(part.words) for part in line.parts)
+        references, words = self.references[index], len(self.runtime.codec.split(self.sources[index]))
         [reference_ids] = encode(self.runtime.tokenizer, [references[0]], target=True)
         tokens = Timing(*_token_delays(line), len(reference_ids) + 1)
-        return replace(instance_of(index, line.translation, words, references, elapsed), tokens=tokens)
+        instance = instance_of(index, line.translation, words, references, elapsed)
+        terms = terms_used(self.options.glossary, self.sources[index], instance.prediction)
+        return replace(instance, tokens=tokens, terms=terms, options=self.signature)
 
     @cached_property
     def _model_digest(self) -> str:
         runtime, model = self.runtime, self.runtime.model
         facts = [model.config.to_json_string(), sorted(runtime.tokenizer.get_vocab().items()), model.device.type]
-        digest = hashlib.sha256(repr((*facts, *runtime.other_facts())).encode())
-        for tensor in model.state_dict().values():
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return _with_weights(hashlib.sha256(repr((*facts, *runtime.other_facts())).encode()), model)
+
+
+def _with_weights(digest: Any, model: torch.nn.Module) -> str:
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _token_delays(line: DecodedLine) -> tuple[list[int], int]:

@@ -32,6 +32,10 @@ _COLUMNS = [
     ("length_ratio", "Length", ".2f"),
     ("longest_silence", "Silence", "d"),
     ("empty_outputs", "Empty", "d"),
+    ("loops", "Loops", "d"),
+    ("lost_numbers", "Lost numbers", "d"),
+    ("untranslated", "Untranslated", "d"),
+    ("terms_used", "Terms", ".1%"),
 ]
 _WIDE = 1000  # rich would cut digits off to fit the terminal
 
@@ -44,6 +48,8 @@ def print_table(labels: Sequence[str], rows: Sequence[dict[str, Any]], heading: 
         table.add_row(Text(label), *("-" if row.get(key) is None else format(row[key], how) for key, _, how in columns))
         if row["length_limited"]:
             logger.warning("%s: the bound on output cut %d translations short", label, row["length_limited"])
+        if notices := [f"{count} {key[8:]}" for key, count in row.items() if key.startswith("notices_")]:
+            logger.info("%s: notices: %s", label, ", ".join(notices))
         if row["degenerate"]:
             found, expected = row["simultaneous_share"], row["expected_simultaneous_share"]
             logger.warning(

@@ -1,7 +1,7 @@
 """A test set as talks with no line breaks, scored against its sentences."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from laf_hf.evaluation.conventions import Convention
+from laf_hf.evaluation.faults import term_scores, terms_used
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.evaluation.logs import LOG_NAME, to_line
 from laf_hf.evaluation.resegmentation import check_size, sentence_ends
@@ -18,8 +19,10 @@ from laf_hf.evaluation.sweep import begin_setting, logged
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import setting_name
 from laf_hf.talk.lines import Translation, word_by_word
-from laf_hf.talk.talk import Word
-from laf_hf.talk.work import run
+from laf_hf.talk.notices import Notice
+from laf_hf.talk.talk import Talk, Word
+from laf_hf.talk.work import Work, run_together
+from laf_hf.text.literals import lost_numbers
 from laf_hf.text.scripts import runs_on, split_words
 from laf_hf.text.words import join_words
 
@@ -32,6 +35,14 @@ class _TimedWord(NamedTuple):
     text: str
     joined: bool
     pushed: int
+
+
+class _Heard(NamedTuple):
+    """What came out of a talk that was pushed word by word. `sizes` and `notices` have an entry for each line."""
+
+    words: list[_TimedWord]
+    sizes: list[int]
+    notices: list[list[Notice]]
 
 
 def sweep_talks(
@@ -60,42 +71,46 @@ class _Talks:
 
     def streamed(self, policy: Policy) -> tuple[list[Instance], int]:
         """An instance for each reference, and the most source words in a row that brought no output."""
-        simulation, instances, silence = self.simulation, [], 0
+        simulation, instances, silence = self.simulation, list[Instance](), 0
+        runtime, options = simulation.runtime, replace(simulation.options, segmentation="auto")
+        engine, settings = runtime.engine(), runtime.settings(policy, num_beams=simulation.num_beams)
         with tqdm(desc=f"{setting_name(policy)}, streamed", total=sum(map(len, self.lines)), unit="line") as bar:
-            for lines in self.lines:
-                timed, sizes = self._push_talk(lines, policy, bar)
-                times = [0, *(word.pushed for word in timed), sum(sizes)]
+            works = (self._heard(runtime.talk(engine, settings, options), lines, bar) for lines in self.lines)
+            for lines, heard in zip(self.lines, run_together(engine, works), strict=True):
+                times = [0, *(word.pushed for word in heard.words), sum(heard.sizes)]
                 silence = max(silence, *(later - earlier - 1 for earlier, later in pairwise(times)))
-                ends = sentence_ends([word.text for word in timed], [simulation.references[line][0] for line in lines])
-                parts = (timed[start:end] for start, end in pairwise([0, *ends]))
-                for line, words, size, start in zip(lines, parts, sizes, accumulate([0, *sizes]), strict=False):
-                    delays, texts = [max(0, word.pushed - start) for word in words], [word.text for word in words]
-                    translation = Translation(simulation.sources[line], join_words(words), delays, "eos", texts)
-                    instances.append(instance_of(line, translation, size, simulation.references[line]))
+                instances += self._cut(lines, heard)
         return instances, silence
 
-    def _push_talk(self, lines: list[int], policy: Policy, bar: tqdm) -> tuple[list[_TimedWord], list[int]]:
-        """Push a talk word by word. Returns what came out, and the words in each line."""
-        runtime = self.simulation.runtime
-        talk = runtime.talk(runtime.engine(), runtime.settings(policy, num_beams=self.simulation.num_beams), "auto")
-        timed, sizes, last = list[_TimedWord](), [], ""
+    def _heard(self, talk: Talk, lines: list[int], bar: tqdm) -> Work[_Heard]:
+        heard, last = _Heard([], [], []), ""
 
         def note(new: list[Word]) -> None:
-            timed.extend(_TimedWord(word.text, word.joined, talk.pushed) for word in new)
+            heard.words.extend(_TimedWord(word.text, word.joined, talk.pushed) for word in new)
 
         for line in lines:
-            words = runtime.codec.read(self.simulation.sources[line], last if runs_on(last) else " ")
-            run(talk.engine, word_by_word(talk, words, final=line == lines[-1], after_word=note))
+            words = talk.codec.read(self.simulation.sources[line], last if runs_on(last) else " ")
+            yield from word_by_word(talk, words, final=line == lines[-1], after_word=note)
             last = words[-1].text[-1]
-            sizes.append(len(words))
+            heard.sizes.append(len(words))
+            heard.notices.append(talk.take_notices())
             bar.update()
-        return timed, sizes
+        return heard
+
+    def _cut(self, lines: list[int], heard: _Heard) -> Iterator[Instance]:
+        sources, references = self.simulation.sources, self.simulation.references
+        ends = sentence_ends([word.text for word in heard.words], [references[line][0] for line in lines])
+        parts, starts = (heard.words[start:end] for start, end in pairwise([0, *ends])), accumulate([0, *heard.sizes])
+        for line, words, size, start, notices in zip(lines, parts, heard.sizes, starts, heard.notices, strict=False):
+            delays, texts = [max(0, word.pushed - start) for word in words], [word.text for word in words]
+            translation = Translation(sources[line], join_words(words), delays, "eos", texts, notices)
+            yield replace(instance_of(line, translation, size, references[line]), options=self.simulation.signature)
 
     def compared(self, found: list[Instance], given: list[Instance]) -> dict[str, Any]:
         scores, yardstick = score(found, self.convention), score(given, self.convention)
         document, true_document = self._document_bleu(found), self._document_bleu(given)
         written = sum(len(split_words(item.prediction)) for item in found)
-        return scores | {
+        return (scores | self._carried_over(found)) | {
             "true_ends_BLEU": yardstick["BLEU"],
             "true_ends_LAAL": yardstick["LAAL"],
             "document_BLEU": document,
@@ -103,6 +118,13 @@ class _Talks:
             "document_BLEU_kept": document / true_document if true_document else None,
             "length_ratio": written / max(1, sum(len(split_words(item.references[0])) for item in found)),
         }
+
+    def _carried_over(self, instances: list[Instance]) -> dict[str, Any]:
+        """Numbers and terms are looked for in the whole talk, since the alignment may put one in the next line."""
+        sources, targets = self.simulation.sources, {item.index: item.prediction for item in instances}
+        talks = [[" ".join(texts[line] for line in lines) for texts in (sources, targets)] for lines in self.lines]
+        terms = term_scores(terms_used(self.simulation.options.glossary, *talk) for talk in talks)
+        return {"lost_numbers": sum(lost_numbers(*talk) for talk in talks)} | terms
 
     def _document_bleu(self, instances: list[Instance]) -> float:
         """Each talk counts as one long sentence, so no alignment enters."""

@@ -7,9 +7,10 @@ from typing import Any
 from transformers import AutoModelForSeq2SeqLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from laf_hf.talk.notices import as_field
 from laf_hf.translator import Translation, Translator
 
-_OPTIONS = ("policy", "wait_k", "threshold", "num_beams")
+_OPTIONS = ("policy", "wait_k", "threshold", "num_beams", "glossary", "repair", "guards")
 
 
 class SimultaneousTranslationPipeline(Pipeline):
@@ -62,7 +63,7 @@ def _record(translation: Translation) -> dict[str, Any]:
         "translation_text": translation.text,
         "delays": translation.delays,
         "finish_reason": translation.finish_reason,
-    }
+    } | as_field(translation.notices)
 
 
 def register_pipeline() -> None:

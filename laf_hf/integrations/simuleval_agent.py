@@ -24,7 +24,9 @@ class LafAgent(TextToTextAgent):
             args.model, source_lang=args.source_lang, target_lang=args.target_lang, prompt=getattr(args, "prompt", None)
         )
         self._policy = select_policy(self.translator.config, policy, args.wait_k, args.threshold)
-        self._num_beams = args.num_beams
+        self._options: dict[str, Any] = {name: getattr(args, name, True) for name in ("repair", "guards")}
+        self._options["glossary"] = self.translator.runtime.glossary(getattr(args, "glossary", None))
+        self._options["num_beams"] = args.num_beams
         super().__init__(args)
 
     @staticmethod
@@ -37,6 +39,9 @@ class LafAgent(TextToTextAgent):
         parser.add_argument("--wait-k", type=int)
         parser.add_argument("--threshold", type=float)
         parser.add_argument("--num-beams", type=int, default=1)
+        parser.add_argument("--glossary")
+        parser.add_argument("--no-repair", dest="repair", action="store_false")
+        parser.add_argument("--no-guards", dest="guards", action="store_false")
 
     def to(self, device: str, *_: Any, fp16: bool = False, **__: Any) -> None:
         model: Any = self.translator.model
@@ -45,7 +50,7 @@ class LafAgent(TextToTextAgent):
 
     def reset(self) -> None:
         super().reset()
-        self._stream = self.translator.stream(policy=self._policy, num_beams=self._num_beams, segmentation="manual")
+        self._stream = self.translator.stream(policy=self._policy, segmentation="manual", **self._options)
         self._pushed = 0
 
     def policy(self) -> Action:

@@ -1,6 +1,7 @@
 """Loading a checkpoint whole, or not at all. A pretrained translator is converted on the way."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -25,6 +26,7 @@ from laf_hf.loading.adapters import base_of, merged, run_config
 from laf_hf.loading.kinds import as_native, check_architecture, native_framing, stock_runtime_class
 from laf_hf.loading.location import Location
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.repair.punctuator import PUNCTUATOR_NAME, Punctuator
 from laf_hf.runtime.base import Runtime
 from laf_hf.runtime.stock import StockRuntime
 from laf_hf.talk.tagger import TAGGER_NAME, Tagger
@@ -49,9 +51,10 @@ class Loaded:
     saved: StockConfig | None
     origin: dict[str, Any]
     tagger: Tagger | None
+    punctuator: Punctuator | None
 
     def complete(self, runtime: Runtime) -> None:
-        runtime.name, runtime.tagger = self.name, self.tagger
+        runtime.name, runtime.tagger, runtime.punctuator = self.name, self.tagger, self.punctuator
         if isinstance(runtime, StockRuntime):
             runtime.config.card = self.origin
             if self.saved is not None:
@@ -94,9 +97,10 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     if is_native and not is_ours and not model.config.card:
         model.config.card = origin
     arguments = {"source_lang": prompt.source_lang, "target_lang": prompt.target_lang, "prompt": prompt.template}
-    tagger = _load_tagger(location) or (_load_tagger(base) if is_adapter else None)
+    places = [location, base] if is_adapter else [location]
+    helpers = _load_beside(places, TAGGER_NAME, Tagger.load), _load_beside(places, PUNCTUATOR_NAME, Punctuator.load)
     model = model if device is None else model.to(device)
-    return Loaded(str(location), model, tokenizer, {} if is_native else arguments, saved, origin, tagger)
+    return Loaded(str(location), model, tokenizer, {} if is_native else arguments, saved, origin, *helpers)
 
 
 def load_checkpoint(name: str | Path, source_lang: str | None = None, target_lang: str | None = None) -> Checkpoint:
@@ -165,9 +169,9 @@ def _load_tokenizer(location: Location) -> PreTrainedTokenizerBase:
         raise ValueError(f"'{location}' holds no readable tokenizer: {str(error)[:200]}") from error
 
 
-def _load_tagger(location: Location) -> Tagger | None:
-    """The tagger of sentence ends that lies beside a model's weights, if there is one."""
-    return Tagger.load(path) if (path := location.file(TAGGER_NAME)) else None
+def _load_beside(locations: list[Location], name: str, load: Callable[[Any], Any]) -> Any:
+    """The first file of this name that lies beside some weights, if there is one."""
+    return next((load(path) for location in locations if (path := location.file(name))), None)
 
 
 def _load_weights(location: Location, config: Any, dtype: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,19 @@ from laf_hf.configuration_stock import AnyConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.policies.selection import PolicyChoice, select_policy
+from laf_hf.repair.punctuator import Punctuator, bundled_punctuator
+from laf_hf.repair.stages import Means
 from laf_hf.runtime.adapters import adapter_states, without_adapters
+from laf_hf.talk.intake import Intake
 from laf_hf.talk.lines import DecodedLine, translate_line
-from laf_hf.talk.segmenter import AutoSegmenter, Segmenter
+from laf_hf.talk.options import Options
 from laf_hf.talk.tagger import Tagger
 from laf_hf.talk.talk import Talk
 from laf_hf.talk.work import run_together
+from laf_hf.text.glossary import Glossary
+from laf_hf.text.glossary_files import Terms, as_glossary
+from laf_hf.text.languages import base_code
 from laf_hf.text.words import WordCodec
-
-SEGMENTATIONS = ("auto", "manual")
 
 
 class Runtime(ABC):
@@ -26,6 +31,7 @@ class Runtime(ABC):
 
     Attributes:
         name: The folder or Hub id that it was loaded from, if any.
+        tagger, punctuator: Those that came with the model.
     """
 
     config: AnyConfig
@@ -35,6 +41,7 @@ class Runtime(ABC):
         self.model, self.tokenizer = model.eval(), tokenizer
         self.name: str | None = None
         self.tagger: Tagger | None = None
+        self.punctuator: Punctuator | None = None
         self.quantize: str | None = None
 
     @abstractmethod
@@ -52,8 +59,9 @@ class Runtime(ABC):
     def save(self, folder: str | Path, max_shard_size: int | str) -> None:
         without_adapters(self.model).save_pretrained(folder, max_shard_size=max_shard_size)
         self.tokenizer.save_pretrained(folder)
-        if self.tagger is not None:
-            self.tagger.save(folder)
+        for helper in (self.tagger, self.punctuator):
+            if helper is not None:
+                helper.save(folder)
 
     def settings(
         self,
@@ -80,16 +88,29 @@ class Runtime(ABC):
         """One that will serve many streams for long, and so is worth more to set up."""
         return self.engine()
 
-    def talk(self, engine: Engine, settings: Settings, segmentation: str = "manual") -> Talk:
-        if segmentation not in SEGMENTATIONS:
-            raise ValueError(f"segmentation must be one of {', '.join(SEGMENTATIONS)}, not {segmentation!r}")
-        segmenter = AutoSegmenter(self.config.source_lang, self.tagger) if segmentation == "auto" else Segmenter()
-        return Talk(engine, settings, self.codec, segmenter)
+    def glossary(self, terms: Terms) -> Glossary:
+        return as_glossary(terms, self.codec.languages)
+
+    def talk(self, engine: Engine, settings: Settings, options: Options) -> Talk:
+        intake = Intake(self.codec, options, self.tagger, self._means if options.repair else None)
+        return Talk(engine, settings, self.codec, options, intake)
 
     def lines(
-        self, lines: Iterable[str], settings: Settings, first_number: int = 1, true_length: bool = False
+        self,
+        lines: Iterable[str],
+        settings: Settings,
+        options: Options,
+        first_number: int = 1,
+        true_length: bool = False,
     ) -> Iterator[DecodedLine]:
         """Translate in batches, lazily and in order. The lines before a refused one are still yielded."""
         engine, numbered = self.engine(), enumerate(lines, start=first_number)
-        works = (translate_line(self.talk(engine, settings), line, number, true_length) for number, line in numbered)
-        return run_together(engine, works)
+        talk = partial(self.talk, engine, settings, options)
+        return run_together(engine, (translate_line(talk(), line, number, true_length) for number, line in numbered))
+
+    @property
+    def _means(self) -> Means:
+        """What came with the model knows its domain, so it goes before the bundled punctuator."""
+        language, reads_case = base_code(self.config.source_lang), self.codec.reads_case
+        punctuator = self.punctuator or (bundled_punctuator(language) if reads_case else None)
+        return Means(language, reads_case, punctuator, punctuates=self.punctuator is not None or self.tagger is None)

@@ -15,6 +15,7 @@ from laf_hf.backends.prompts import (
     around_source,
     family_of,
     remember_family,
+    request_start,
     task_template,
     with_language_tags,
 )
@@ -114,7 +115,9 @@ class CausalLMRuntime(StockRuntime):
         if (free := self._free_positions()) is not None:  # the source and the target share them
             free -= min(LONGEST_PREAMBLE + _SLACK, free // 4)
             config.max_source_length = min(config.max_source_length, free // 3)
-            config.target_capacity = free - config.max_source_length
+            spare = free - config.max_source_length - config.max_target_length(config.max_source_length)
+            config.preface_capacity = max(0, min(config.preface_capacity, spare))
+            config.target_capacity = free - config.max_source_length - config.preface_capacity
 
     @classmethod
     def settled(cls, model_config: Any, tokenizer: Any, prompt: Prompt) -> StockConfig:
@@ -132,8 +135,9 @@ class CausalLMRuntime(StockRuntime):
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer:
         # A chat template writes the start token itself, and a second one would harm.
         lead = added_ids(self.tokenizer)[0] if self.tokenizer.chat_template is None else []
-        around = around_chat_source(self.tokenizer, family_of(self.model.config, self.tokenizer), prompt)
-        return PromptTokenizer(self.tokenizer, *around, lead)
+        family = family_of(self.model.config, self.tokenizer)
+        before, after = around_chat_source(self.tokenizer, family, prompt)
+        return PromptTokenizer(self.tokenizer, before, after, lead, request_start=request_start(family, prompt, before))
 
 
 class Seq2SeqRuntime(StockRuntime):

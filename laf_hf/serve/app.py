@@ -51,8 +51,8 @@ def create_app(service: Service, access: Access) -> FastAPI:
         with service.place():
             asked = parse(Sentences, await _body(request, service.limits))
             sentences = [asked.text] if isinstance(asked.text, str) else asked.text
-            with service.talk(service.policy(asked), "manual") as talk:
-                return JSONResponse(await service.run(talk, translating(talk, sentences)))
+            with service.talk(service.policy(asked), asked) as talk:
+                return JSONResponse(await service.run(talk, translating(talk, sentences, asked.glossary)))
 
     @app.websocket("/stream")
     async def stream(socket: WebSocket) -> None:

@@ -66,7 +66,7 @@ class Connection:
         try:
             settings = parse(StreamSettings, dict(self._socket.query_params))
             policy = service.policy(settings)
-            with service.talk(policy, settings.segmentation) as talk:
+            with service.talk(policy, settings) as talk:
                 languages = {"source_lang": config.source_lang, "target_lang": config.target_lang}
                 model = {"setting": setting_name(policy), "length_aware": config.length_aware}
                 await self._send({"ready": True} | languages | model | {"limits": asdict(self._limits)})

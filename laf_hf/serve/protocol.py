@@ -6,12 +6,17 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from laf_hf.talk.lines import translate_line
+from laf_hf.talk.notices import as_field
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import Work
+from laf_hf.text.glossary_files import as_glossary
 from laf_hf.text.words import join_words
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 Reply = dict[str, Any]
+Terms = dict[str, str | None] | list[str]  # never a string, which would name a file
+
+MOST_ADDED_TERMS = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,20 +39,24 @@ class Refusal(Exception):
         return {"error": self.reason, "message": str(self)}
 
 
-class PolicySettings(BaseModel):
+class TalkSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
     policy: str | None = None
     wait_k: int | None = None
     threshold: float | None = None
+    repair: bool | None = None
+    guards: bool | None = None
 
 
-class StreamSettings(PolicySettings):
+class StreamSettings(TalkSettings):
     segmentation: str = "auto"
+    sentence_pause: float | None = None
 
 
-class Sentences(PolicySettings):
+class Sentences(TalkSettings):
     model_config = ConfigDict(strict=True)
     text: str | list[str]
+    glossary: Terms | None = None
 
 
 class Message(BaseModel):
@@ -56,6 +65,7 @@ class Message(BaseModel):
     text: str = ""
     final: bool = False
     tentative: str | None = None
+    glossary: Terms | None = None
 
 
 def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
@@ -72,8 +82,10 @@ def answering(talk: Talk, message: Message) -> Work[Reply]:
     if message.tentative:
         talk.split(message.tentative)
     words = []
-    if message.pause:
+    if message.pause or message.glossary:
         talk.split(message.text)
+    _add_terms(talk, message.glossary)
+    if message.pause:
         words = yield from talk.pause(message.pause)
     words += yield from talk.push(message.text, message.final)
     reply = _reply(talk, words)
@@ -86,18 +98,28 @@ def answering(talk: Talk, message: Message) -> Work[Reply]:
     return reply
 
 
-def translating(talk: Talk, sentences: list[str]) -> Work[Reply]:
+def translating(talk: Talk, sentences: list[str], terms: Terms | None) -> Work[Reply]:
     """What `Translator.translate` gives, in one slot of the engine."""
     for number, sentence in enumerate(sentences, start=1):
         try:
             talk.codec.read(sentence)
         except ValueError as error:
             raise ValueError(f"sentence {number}: {error}") from None
+    _add_terms(talk, terms)
     results = []
     for number, sentence in enumerate(sentences, start=1):
         result, _ = yield from translate_line(talk, sentence, number)
-        results.append({"text": result.text, "delays": result.delays, "finish_reason": result.finish_reason})
+        record = {"text": result.text, "delays": result.delays, "finish_reason": result.finish_reason}
+        results.append(record | as_field(result.notices))
     return {"translations": results}
+
+
+def _add_terms(talk: Talk, terms: Terms | None) -> None:
+    if terms:
+        glossary = as_glossary(terms)
+        if talk.options.glossary.plus(glossary).added > MOST_ADDED_TERMS:
+            raise ValueError(f"a stream may add {MOST_ADDED_TERMS} terms; give the server more with --glossary")
+        talk.add_terms(glossary)
 
 
 def _reply(talk: Talk, words: list[Word]) -> Reply:
@@ -108,4 +130,4 @@ def _reply(talk: Talk, words: list[Word]) -> Reply:
         "sentence_start": talk.sentence_start,
         "tokens_read": read,
         "predicted_length": predicted,
-    }
+    } | as_field(talk.take_notices())

@@ -5,15 +5,17 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import is_built_in, select_policy
-from laf_hf.serve.protocol import Limits, PolicySettings, Refusal
+from laf_hf.serve.protocol import Limits, Refusal, Reply, TalkSettings
 from laf_hf.talk.batcher import Batcher
+from laf_hf.talk.options import Options
 from laf_hf.talk.talk import Talk
-from laf_hf.talk.work import Result, Work, at_once
+from laf_hf.talk.work import Work, at_once
 from laf_hf.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -24,8 +26,8 @@ _REPLY_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
 class Service:
     """Lives on the event loop, and hands all decoding to its batcher."""
 
-    def __init__(self, translator: Translator, default: Policy, limits: Limits) -> None:
-        self.translator, self.limits, self._default = translator, limits, default
+    def __init__(self, translator: Translator, default: Policy, limits: Limits, options: Options) -> None:
+        self.translator, self.limits, self._default, self._options = translator, limits, default, options
         self.batcher = Batcher(translator.runtime.shared_engine())
         self.batcher.engine.backend.prepare(limits.max_streams)
         self.stopping = asyncio.Event()
@@ -37,11 +39,12 @@ class Service:
         self.source_words = Counter("laf_source_words", "Words taken from streams", registry=registry)
         self.target_words = Counter("laf_target_words", "Words committed to streams", registry=registry)
         self.refusals = Counter("laf_refusals", "Refusals", ["reason"], registry=registry)
+        self._notices = Counter("laf_notices", "What the guards and the glossary reported", ["kind"], registry=registry)
         self.reply_seconds = Histogram(
             "laf_reply_seconds", "From a message's arrival to its reply", registry=registry, buckets=_REPLY_SECONDS
         )
 
-    def policy(self, settings: PolicySettings) -> Policy:
+    def policy(self, settings: TalkSettings) -> Policy:
         asked = settings.policy, settings.wait_k, settings.threshold
         if asked == (None, None, None):
             return self._default
@@ -66,18 +69,23 @@ class Service:
             self.streams -= 1
 
     @contextmanager
-    def talk(self, policy: Policy, segmentation: str) -> Iterator[Talk]:
+    def talk(self, policy: Policy, settings: TalkSettings) -> Iterator[Talk]:
         runtime = self.translator.runtime
+        asked = settings.model_dump(include={"segmentation", "repair", "guards", "sentence_pause"}, exclude_none=True)
         with _as_refusal():
-            talk = runtime.talk(self.batcher.engine, runtime.settings(policy), segmentation)
+            talk = runtime.talk(self.batcher.engine, runtime.settings(policy), replace(self._options, **asked))
         try:
             yield talk
         finally:
             self.batcher.submit(at_once(talk.close))
 
-    async def run(self, talk: Talk, work: Work[Result]) -> Result:
+    async def run(self, talk: Talk, work: Work[Reply]) -> Reply:
         with _as_refusal(talk):
-            return await asyncio.wrap_future(self.batcher.submit(work))
+            reply = await asyncio.wrap_future(self.batcher.submit(work))
+        for part in reply.get("translations", [reply]):
+            for notice in part.get("notices", ()):
+                self._notices.labels(notice["kind"]).inc()
+        return reply
 
     def counted(self, refusal: Refusal) -> dict[str, str]:
         self.refusals.labels(refusal.reason).inc()

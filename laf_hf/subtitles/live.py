@@ -8,18 +8,22 @@ from rich.cells import cell_len
 from laf_hf.stream import Stream, Word
 from laf_hf.subtitles.cues import COLUMNS, LINES, Cue
 from laf_hf.subtitles.entries import Entry
-from laf_hf.talk.segmenter import SENTENCE_PAUSE
+from laf_hf.talk.options import LONG_SILENCE, SENTENCE_PAUSE
 from laf_hf.text.words import join_words
 
 _LINGER = 4000  # milliseconds for which the last words stay
 
 
-def commits(stream: Stream, entries: Iterable[Entry]) -> Iterator[tuple[float, list[Word]]]:
+def commits(
+    stream: Stream, entries: Iterable[Entry], sentence_pause: float = SENTENCE_PAUSE
+) -> Iterator[tuple[float, list[Word]]]:
     """Push each entry at its end, and report the silences between them. Computing takes no time here."""
     now = 0.0
     for entry in entries:
-        if entry.start - now >= SENTENCE_PAUSE:
-            yield now + SENTENCE_PAUSE, stream.pause(entry.start - now)
+        # Live, nobody knows how long a silence will last, so the stream is told only what has passed.
+        for seconds in (times * sentence_pause for times in range(1, LONG_SILENCE + 1)):
+            if entry.start - now >= seconds:
+                yield now + seconds, stream.pause(seconds)
         now = max(now, entry.end)
         yield now, stream.push(entry.text, entry.final)
     yield now, stream.flush()

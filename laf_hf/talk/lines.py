@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from laf_hf.talk.notices import Notice, of_one_line
 from laf_hf.talk.sentence_words import SentenceWords
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import Work
@@ -20,6 +21,7 @@ class Translation:
         delays: For each of `words`, the source words read when it came out.
         finish_reason: `"eos"` if the model ended the sentence, `"length"` if the bound on output did.
         words: Those of `text`. In a script without spaces they are characters.
+        notices: What the guards did, and the terms that could not be placed.
     """
 
     source: str
@@ -27,10 +29,11 @@ class Translation:
     delays: list[int]
     finish_reason: str
     words: list[str] = field(default_factory=list, compare=False, repr=False)
+    notices: list[Notice] = field(default_factory=list, compare=False)
 
 
 class DecodedLine(NamedTuple):
-    """A translation, and the parts in which it was decoded: none for a blank line, and several for a very long one."""
+    """A translation, and the parts in which it was decoded: none for a blank line, and several for a long one."""
 
     translation: Translation
     parts: list[SentenceWords]
@@ -62,4 +65,5 @@ def translate_line(
     words = yield from word_by_word(talk, source, after_word=after_word)
     reason = talk.finish_reason if source and talk.finish_reason else "eos"
     delays, texts = [word.delay for word in words], [word.text for word in words]
-    return DecodedLine(Translation(line, join_words(words), delays, reason, texts), parts)
+    notices = of_one_line(talk.take_notices())
+    return DecodedLine(Translation(line, join_words(words), delays, reason, texts, notices), parts)

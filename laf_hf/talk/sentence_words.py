@@ -1,11 +1,34 @@
 """The words of the sentence that is being decoded: source words in, committed target words out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
+from typing import NamedTuple
+
+import regex
 
 from laf_hf.decoding.sentence import Sentence
-from laf_hf.text.scripts import runs_on
+from laf_hf.text.scripts import has_unspaced, runs_on
 from laf_hf.text.words import Chunk, SourceWord, WordCodec
+
+_MORE_OF_A_LITERAL = regex.compile(r"(?:[/.,:@]?[\p{Latin}\d_])*")
+
+
+class TargetWord(NamedTuple):
+    """A word, its tokens from `start` to `stop`, and how many source words had been given to the model by then."""
+
+    text: str
+    joined: bool
+    start: int
+    stop: int
+    read: int
+
+
+class _Forced(NamedTuple):
+    """A word that was put into the target. Its `ids` need not spell it, and if it `is_literal`, it takes no ending."""
+
+    text: str
+    ids: list[int]
+    is_literal: bool
 
 
 class SourceWords:
@@ -43,19 +66,35 @@ class SourceWords:
 class SentenceWords(SourceWords):
     """Feeds a `Sentence` one chunk for each source word, and spells what it commits.
 
+    A word that the sentence has committed can still be taken back here, until `deliver` gives it to the caller.
+
     Args:
         first_word: The place of its first word among all the words of the talk.
+        last_word: The target word before its own.
+        shows_unknown: Spell the unknown token, which a tokenizer would drop.
     """
 
-    def __init__(self, codec: WordCodec, sentence: Sentence, first_word: int) -> None:
+    def __init__(
+        self, codec: WordCodec, sentence: Sentence, first_word: int, last_word: str = "", shows_unknown: bool = False
+    ) -> None:
         super().__init__(codec)
         self.sentence, self.first_word = sentence, first_word
-        self._delivered = 0  # entries of `word_ends`
-        self._last_start = self._next_start = len(sentence.vocabulary.tag)  # of the last word delivered, and the next
+        self.delivered: list[TargetWord] = []
+        self._last_word, self._shows_unknown = last_word, shows_unknown
+        self._forced: dict[int, _Forced] = {}  # by the position of the first token
+
+    @property
+    def source(self) -> list[str]:
+        return [word.text for word in self.words]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.sentence.finish_reason is not None
 
     def fork(self, sentence: Sentence) -> "SentenceWords":
         fork = copy(self)
-        fork.sentence, fork.words, fork.word_of_token = sentence, list(self.words), list(self.word_of_token)
+        vars(fork).update({name: copy(value) for name, value in vars(self).items() if isinstance(value, list | dict)})
+        fork.sentence = sentence
         return fork
 
     def push(self, word: SourceWord, final: bool) -> bool:
@@ -67,14 +106,53 @@ class SentenceWords(SourceWords):
     def end(self) -> None:
         self.sentence.source.add(Chunk([], final=True))
 
-    def new_words(self, last_word: str) -> Iterator[tuple[str, bool, tuple[int, int]]]:
-        """The text, `joined` and `source_span` of each word committed since the last call, which follow `last_word`."""
-        target = self.sentence.target
-        for end, chunks in target.word_ends[self._delivered :]:
-            start = self._next_start
-            self._delivered, self._next_start = self._delivered + 1, max(start, end)
-            before = target.tokens[self._last_start : start]
-            span = self.first_word, self.first_word + min(chunks, len(self.words))
-            for text, joined in self.codec.write(before, target.tokens[start:end]):
-                yield text, joined or (not before and runs_on(last_word)), span
-                self._last_start, last_word = start, text
+    def span(self, word: TargetWord) -> tuple[int, int]:
+        return self.first_word, self.words[min(word.read, len(self.words)) - 1].place
+
+    def undelivered(self) -> list[TargetWord]:
+        """The words that the sentence has committed since the last delivery."""
+        target, words = self.sentence.target, self.delivered[-1:]
+        first = len(self.sentence.vocabulary.tag)
+        last_start, start = (words[0].start, words[0].stop) if words else (first, first)
+        for stop, read in target.word_ends:
+            if stop <= start:
+                continue
+            before = target.tokens[last_start:start]
+            for text, joined in self._spelt(before, start, stop):
+                last = words[-1].text if words else self._last_word
+                is_first = not words or start in self._forced and has_unspaced(text[0])
+                words.append(TargetWord(text, joined or (is_first and runs_on(last)), start, stop, read))
+                last_start = start
+            start = stop
+        return words[len(self.delivered[-1:]) :]
+
+    def deliver(self, words: Sequence[TargetWord]) -> None:
+        self.delivered += words
+
+    def was_forced(self, word: TargetWord) -> bool:
+        tokens = self.sentence.target.tokens
+        return any(
+            at <= word.start < at + len(ids) and tokens[at : at + len(ids)] == ids
+            for at, (_, ids, _) in self._forced.items()
+        )
+
+    def force(self, at: int, text: str, is_literal: bool) -> None:
+        """Take back the target from token `at`, and let it go on with `text`."""
+        self._forced = {start: word for start, word in self._forced.items() if start < at}
+        forced: list[int] = []
+        for word in text.split():
+            ids = self.codec.target_ids(word, is_first=not (self.delivered or forced or at))
+            self._forced[at + len(forced)] = _Forced(word, ids, is_literal)
+            forced += ids
+        self.sentence.force(at, forced)
+
+    def _spelt(self, before: list[int], start: int, stop: int) -> list[tuple[str, bool]]:
+        ids = self.sentence.target.tokens[start:stop]
+        words = list(self.codec.write(before, ids, self._shows_unknown))
+        forced = self._forced.get(start)
+        if forced is None or ids[: len(forced.ids)] != forced.ids:
+            return words
+        ending = self.codec.decode(ids).strip()[len(self.codec.decode(forced.ids).strip()) :].partition("\n")[0]
+        ending = _MORE_OF_A_LITERAL.sub("", ending, count=1) if forced.is_literal else ending
+        (first, _), *others = self.codec.split(forced.text + ending)
+        return [(first, bool(words) and words[0][1]), *others]

@@ -1,20 +1,29 @@
 """An endless source, cut into sentences and translated. Whoever owns the engine steps it, so talks can share one."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
 
+from laf_hf.backends.base import Context
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.sentence import Sentence, Settings
 from laf_hf.policies.base import check_count
 from laf_hf.talk.hypothesis import Hypothesis
-from laf_hf.talk.segmenter import Segmenter
+from laf_hf.talk.intake import Intake
+from laf_hf.talk.notices import Notice
+from laf_hf.talk.options import Options
+from laf_hf.talk.review import Review
 from laf_hf.talk.sentence_words import SentenceWords, SourceWords
 from laf_hf.talk.work import Work
-from laf_hf.text.words import SourceWord, WordCodec
+from laf_hf.text.glossary import Glossary
+from laf_hf.text.words import SourceWord, WordCodec, join_words
+
+_NOTICES_KEPT = 1000
+_EARLIER_SENTENCES = 3
 
 
 @dataclass(frozen=True)
@@ -38,24 +47,28 @@ class Word:
 class Talk:
     """What a stream does. Each method that decodes is `Work`, and checks its input before it changes anything.
 
-    A sentence that is too long for the model is decoded in parts, each a `Sentence` of the engine. Its words keep
-    one sentence number, and their delays go on counting.
+    A sentence is decoded in parts, each a `Sentence` of the engine, if it is too long for the model, or if the caller
+    ends the sentences and gives several as one. Its words keep one sentence number, and their delays go on counting.
 
     Attributes:
         pushed, sentence_start: All source words so far, and those before the open sentence.
+        notices: The latest ones that have not been taken.
         on_part: Gets each part when it has finished, for those who count in tokens.
         foresight: The paper's oracle. Given all the source words to come, the model is told J in place of its guess.
     """
 
-    def __init__(self, engine: Engine, settings: Settings, codec: WordCodec, segmenter: Segmenter) -> None:
-        self.engine, self.settings, self.codec = engine, settings, codec
+    def __init__(self, engine: Engine, settings: Settings, codec: WordCodec, options: Options, intake: Intake) -> None:
+        self.engine, self.settings, self.codec, self.options = engine, settings, codec, options
         self.finish_reason: str | None = None
         self.pushed = self.sentence_start = 0
+        self.notices = deque[Notice](maxlen=_NOTICES_KEPT)
         self.on_part: Callable[[SentenceWords], None] | None = None
         self.foresight: Sequence[SourceWord] = ()
-        self._segmenter, self._hypothesis = segmenter, Hypothesis()
-        self._part: SentenceWords | None = None
+        self._intake, self._hypothesis = intake, Hypothesis()
+        self._review: Review | None = None  # of the open part
         self._sentence_number = self._sentence_words = 0
+        self._given = 0  # the place of the last source word that the model has got
+        self._earlier: tuple[tuple[str, str], ...] = ()  # the last sentences, with their translations
         self._was_cut_short = False  # the bound on output has ended a part of the open sentence
         self._last_character, self._last_target_word = " ", ""
         self._unusable: str | None = None
@@ -64,6 +77,10 @@ class Talk:
     def lengths(self) -> tuple[int, int]:
         """g(i) and L_i of the open sentence, in tokens."""
         return (self._part.sentence.source.tokens, self._part.sentence.length) if self._part else (0, 0)
+
+    @property
+    def _part(self) -> SentenceWords | None:
+        return None if self._review is None else self._review.part
 
     @property
     def is_usable(self) -> bool:
@@ -88,23 +105,41 @@ class Talk:
     def push_words(self, source: Sequence[SourceWord], final: bool) -> Work[list[Word]]:
         target: list[Word] = []
         with self._unusable_if_stopped():
-            self.pushed += len(source)
-            for number, word in enumerate(source, start=1):
-                for words, ends in self._segmenter.push(word, is_last=final and number == len(source)):
+            first, self.pushed = self.pushed, self.pushed + len(source)
+            for word, is_last in self._intake.repaired(source, first, final):
+                for words, ends in self._intake.segmenter.push(word, is_last):
                     target += yield from self._translate(words, ends)
                 target += yield from self._recover_missed_end()
             if final:
-                target += yield from self._translate(self._segmenter.end(), True)
+                target += yield from self._translate(self._intake.segmenter.end(), True)
+                self._given = self.pushed  # with any fillers at the end
+                self._close_sentence()
         return target
 
     def pause(self, seconds: float) -> Work[list[Word]]:
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not seconds >= 0:
             raise ValueError(f"a pause must be a number of seconds, at least 0, not {seconds!r}")
-        ends, before = self._segmenter.ends_at_pause(seconds), self._hypothesis
-        target = yield from self.push("", final=ends)
-        if ends:
-            self._hypothesis = before.after_pause()
+        self._check_usable()
+        length, before = round(seconds / self.options.sentence_pause, 9), self._hypothesis
+        if length < 1 or self.options.segmentation == "manual":
+            return []
+        # A recogniser that has heard nothing for so long will not change its last words.
+        target = yield from self.push_words(before.held, False)
+        self._hypothesis = before.after_pause()
+        if self._intake.ends_at_pause(length, self.pushed):
+            target += yield from self.push_words([], True)
         return target
+
+    def take_notices(self) -> list[Notice]:
+        notices = list(self.notices)
+        self.notices.clear()
+        return notices
+
+    def add_terms(self, terms: Glossary) -> None:
+        """They hold for the source words that the model has not got yet."""
+        self._check_usable()
+        self.options = replace(self.options, glossary=self.options.glossary.plus(terms))
+        self._intake.use(self.options.glossary)
 
     def revise(self, hypothesis: str, stable: int, final: bool) -> Work[list[Word]]:
         check_count("stable", stable, least=0)
@@ -132,9 +167,9 @@ class Talk:
         """An independent copy that decodes in `engine`, which is this talk's or another for the same model."""
         self._check_usable()
         fork = copy(self)
-        fork.engine, fork._segmenter = engine, self._segmenter.fork()
-        if self._part is not None:
-            fork._part = self._part.fork(engine.fork(self._part.sentence, self.engine))
+        fork.engine, fork._intake, fork.notices = engine, self._intake.fork(), copy(self.notices)
+        if (review := self._review) is not None:
+            fork._review = review.fork(review.part.fork(engine.fork(review.part.sentence, self.engine)))
         return fork
 
     def close(self, reason: str = "it is closed") -> None:
@@ -142,7 +177,7 @@ class Talk:
         self._unusable = self._unusable or reason
         if self._part is not None:
             self.engine.leave(self._part.sentence)
-            self._part = None
+            self._review = None
 
     def _check_usable(self) -> None:
         if self._unusable:
@@ -159,62 +194,73 @@ class Talk:
             raise
 
     def _translate(self, source: Sequence[SourceWord], ends: bool) -> Work[list[Word]]:
-        """Give the model more words of the open sentence, and decode until it waits for more or has finished."""
+        """Give the model more words of the open part, and decode until it waits for more or has finished."""
         target: list[Word] = []
         for number, word in enumerate(source, start=1):
             is_last = ends and number == len(source)
             if self._part is not None and not self._part.push(word, is_last):
                 self._part.end()
-                target += yield from self._decode()
+                target += yield from self._decode(True)
             if self._part is None:
                 self._open_part().push(word, is_last)
-            self._sentence_words += 1
+            self._sentence_words, self._given = self._sentence_words + 1, word.place
         if ends and not source and self._part is not None:
             self._part.end()
-        target += yield from self._decode()
-        self._segmenter.note_answer(source, was_answered=bool(target) or ends)
-        if ends and self._sentence_words:
-            self.finish_reason = "length" if self._was_cut_short else "eos"
-            self.sentence_start += self._sentence_words
-            self._sentence_number, self._sentence_words, self._was_cut_short = self._sentence_number + 1, 0, False
+        target += yield from self._decode(ends)
+        self._intake.segmenter.note_answer(source, was_answered=bool(target) or ends)
+        if ends and self.options.segmentation == "auto":
+            self._close_sentence()
         return target
+
+    def _close_sentence(self) -> None:
+        self.sentence_start = self._given
+        if self._sentence_words:
+            self.finish_reason = "length" if self._was_cut_short else "eos"
+            self._sentence_number, self._sentence_words, self._was_cut_short = self._sentence_number + 1, 0, False
 
     def _open_part(self) -> SentenceWords:
-        backend, first_word = self.engine.backend, self.sentence_start + self._sentence_words
+        backend, options = self.engine.backend, self.options
         sentence = Sentence(backend, self.settings, Reader(backend.vocabulary))
+        sentence.may_be_rewound = True
         if self.foresight:
-            sentence.true_length = len(SourceWords.leading(self.codec, self.foresight[first_word:]).word_of_token) + 1
+            sentence.true_length = len(SourceWords.leading(self.codec, self.foresight[self._given :]).word_of_token) + 1
         self.engine.join(sentence)
-        self._part = SentenceWords(self.codec, sentence, first_word)
-        return self._part
+        part = SentenceWords(self.codec, sentence, self._given, self._last_target_word, options.guards)
+        self._review = Review(part, options.guards)
+        return part
 
-    def _decode(self) -> Work[list[Word]]:
-        if (part := self._part) is None:
+    def _decode(self, has_ended: bool) -> Work[list[Word]]:
+        if (review := self._review) is None:
             return []
-        sentence, delay, target = part.sentence, self.pushed - self.sentence_start, []
-        while sentence.read():
-            yield
-            self._check_usable()  # it may have been closed meanwhile
-        if sentence.error is not None:
-            raise sentence.error
-        for text, joined, span in part.new_words(self._last_target_word):
-            target.append(Word(text, delay, span, self._sentence_number, joined))
-            self._last_target_word = text
-        if sentence.finish_reason is not None:
-            self._part, self._was_cut_short = None, self._was_cut_short or sentence.finish_reason == "length"
-            if self.on_part is not None:
-                self.on_part(part)
-        return target
+        part, delay, number = review.part, self.pushed - self.sentence_start, self._sentence_number
+        review.read(self.options.glossary, is_open=not has_ended)
+        part.sentence.source.context = Context(self._earlier, review.terms)
+        new = yield from review.new_words(self.engine)
+        self.notices += (Notice(kind, text, number) for kind, text in review.news())
+        self._last_target_word = new[-1].text if new else self._last_target_word
+        if part.is_finished:
+            self._close_part(part, is_sound=not review.found)
+        return [Word(word.text, delay, part.span(word), number, word.joined) for word in new]
+
+    def _close_part(self, part: SentenceWords, is_sound: bool) -> None:
+        self.engine.leave(part.sentence)
+        self._review, self._was_cut_short = None, self._was_cut_short or part.sentence.finish_reason == "length"
+        # Lines are independent. And a model that is shown its own fault tends to repeat it.
+        if self.options.segmentation == "auto" and is_sound and part.delivered:
+            self._earlier = (*self._earlier, (join_words(part.words), join_words(part.delivered)))[-_EARLIER_SENTENCES:]
+        if self.on_part is not None:
+            self.on_part(part)
 
     def _recover_missed_end(self) -> Work[list[Word]]:
         """End a sentence that the model has long finished, and translate the words since then as a new one."""
-        rest = self._segmenter.after_missed_end(self._part is not None and self._part.sentence.proposed_end)
+        segmenter = self._intake.segmenter
+        rest = segmenter.after_missed_end(self._part is not None and self._part.sentence.proposed_end)
         if not rest:
             return []
         had_answer = len(rest) < self._sentence_words
         target = yield from self._translate([], True)
-        if had_answer and self._segmenter.leaves_out(target):
-            self.sentence_start -= len(rest)
+        if had_answer and segmenter.leaves_out(target):
+            self.sentence_start = self._given = rest[0].place - 1
             for word in rest:
                 target += yield from self._translate([word], False)
         return target

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.sentence import Sentence
 
 Result = TypeVar("Result")
 Work = Generator[None, None, Result]
@@ -16,6 +17,14 @@ def at_once(action: Callable[[], Result]) -> Work[Result]:
     """Work that needs no step, for an action that must run on the engine's thread."""
     yield from ()
     return action()
+
+
+def decoding(sentence: Sentence) -> Work[None]:
+    """Until the sentence waits for source, or has finished."""
+    while sentence.read():
+        yield
+    if sentence.error is not None:
+        raise sentence.error
 
 
 def run(engine: Engine, work: Work[Result]) -> Result:

@@ -1,10 +1,12 @@
 """Language codes in any ordinary spelling: `de`, `deu_Latn`, `de_DE`."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from langcodes import Language, tag_is_valid
 
 
+@lru_cache(maxsize=256)
 def short_code(code: str) -> str:
     """`de` for each spelling of German. A script stays if it is not the usual one, and an unknown name stays whole."""
     try:
@@ -13,6 +15,11 @@ def short_code(code: str) -> str:
         return code.lower()
     name = language.prefer_macrolanguage().language or code
     return name if language.script in (None, Language.get(name).maximize().script) else f"{name}-{language.script}"
+
+
+def base_code(code: str | None) -> str | None:
+    """`zh` for `zh-TW`: the language alone."""
+    return code and short_code(code).partition("-")[0]
 
 
 def is_single_language(code: str) -> bool:

@@ -1,5 +1,6 @@
 """Between the words that a caller counts and the ids that a model reads and writes."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -9,20 +10,33 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.text.capitals import LostCapitals
 from laf_hf.text.encoding import encode, special_ids
 from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
+from laf_hf.text.speech import as_recognised
 
 # Far more than a token holds, so that a huge word is refused before it is tokenised.
 MAX_WORD_CHARACTERS = 4096
 _WORDS_KEPT = 4096
+UNKNOWN_MARK = "\ufffd"
+_CAPITALISED = re.compile(r"[▁Ġ]?([A-Z][a-z]|[А-Я][а-я]|[Α-Ω][α-ω])")
 
 
 class SourceWord(NamedTuple):
-    """`ids` are those of the word alone. `joined` says that no space comes before it."""
+    """A word for the model, which after repair may stand for several that were pushed.
+
+    Args:
+        ids: Those of the word alone.
+        joined: No space comes before it.
+        place: How many words its talk had been pushed with it.
+        ends: Whether its sentence ends with it, if repair has decided that.
+    """
 
     text: str
     ids: list[int]
     joined: bool = False
+    place: int = 0
+    ends: bool | None = None
 
     @property
     def spaced(self) -> str:
@@ -61,7 +75,7 @@ class WordCodec(ABC):
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: AnyConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
-        self._special = special_ids(tokenizer)
+        self._special, self._unknown = special_ids(tokenizer), tokenizer.unk_token_id
         self._known: dict[str, list[int]] = {}
 
     @property
@@ -71,6 +85,10 @@ class WordCodec(ABC):
     @property
     def writes_characters(self) -> bool:
         return True
+
+    @property
+    def languages(self) -> tuple[str | None, str | None]:
+        return self.config.source_lang, self.config.target_lang
 
     def split(self, text: str, previous: str = " ") -> list[tuple[str, bool]]:
         """Each word, and whether it is joined to the one before. `previous` is the character before `text`."""
@@ -90,7 +108,7 @@ class WordCodec(ABC):
         split, limit = self.split(text, previous), self.config.max_source_length
         too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
         if not too_long:
-            encoded = self._ids_of([word for word, _ in split])
+            encoded = self.ids_of([word for word, _ in split])
             words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
             too_long = [word.text for word in words if len(word.ids) >= limit]
         if too_long:
@@ -106,15 +124,47 @@ class WordCodec(ABC):
             return self._chunk_beside_character(before, word)
         return Chunk(word.ids, word.spaced)
 
-    def write(self, before: Sequence[int], ids: Sequence[int]) -> Iterator[tuple[str, bool]]:
+    def write(
+        self, before: Sequence[int], ids: Sequence[int], shows_unknown: bool = False
+    ) -> Iterator[tuple[str, bool]]:
         """The words that `ids` spell, as `split` gives them. `before` holds the ids since the last word began."""
+        text = self._with_unknown(ids) if shows_unknown and self._unknown in ids else self._spell(before, ids)
         # Tokens can spell nothing but whitespace, or whitespace inside a word.
-        for number, run in enumerate(self._spell(before, ids).split()):
+        for number, run in enumerate(text.split()):
             for index, word in enumerate(split_run(run) if has_unspaced(run) and self.writes_characters else [run]):
                 yield word, index > 0 or (number == 0 and self._is_joined(before, ids, word))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=True)) if ids else ""
+
+    def target_ids(self, word: str, is_first: bool) -> list[int]:
+        """At least one id, with which the model could have written `word`."""
+        return encode(self.tokenizer, [word], target=True, special=self._special)[0] or self.ids_of(["-"])[0]
+
+    def can_spell(self, word: SourceWord) -> bool:
+        """Whether the vocabulary has all its characters, apart from punctuation."""
+        if self._unknown not in word.ids:
+            return True
+        return self._unknown not in self.ids_of([as_recognised(word.text, keep_case=True)])[0]
+
+    @cached_property
+    def reads_case(self) -> bool:
+        """Whether the model was trained on text with capitals. Then some of its longer tokens start with one."""
+        return any(_CAPITALISED.match(piece) for piece in self.tokenizer.get_vocab())
+
+    def _with_unknown(self, ids: Sequence[int]) -> str:
+        """A vocabulary may lack a capital and have its small letter, as T5's does for Ä and Ö. Else a mark shows."""
+        ends = [len(self.decode(ids[:at])) for at, token in enumerate(ids) if token == self._unknown]
+        text = self.decode(ids)
+        for end in reversed(ends):
+            before, after = text[:end], text[end:] if text[:end].strip() else text[end:].lstrip()
+            opens = not before[-1:].isalnum() and after[:1].islower()
+            text = before + ((opens and self._lost_capitals.likeliest(after)) or UNKNOWN_MARK) + after
+        return text
+
+    @cached_property
+    def _lost_capitals(self) -> LostCapitals:
+        return LostCapitals(self.tokenizer.get_vocab())
 
     @abstractmethod
     def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
@@ -135,7 +185,7 @@ class WordCodec(ABC):
             return False
         return not self.decode([*before, *ids]).lstrip()[len(last) :][:1].isspace()
 
-    def _ids_of(self, words: list[str]) -> list[list[int]]:
+    def ids_of(self, words: list[str]) -> list[list[int]]:
         """A call of the tokenizer is slow, and most words come again."""
         if len(self._known) >= _WORDS_KEPT:
             self._known = {}
@@ -203,6 +253,12 @@ class StockCodec(WordCodec):
     def __init__(self, tokenizer: PreTrainedTokenizerBase, config: AnyConfig, end_ids: Collection[int]) -> None:
         super().__init__(tokenizer, config)
         self._end_ids = end_ids
+        self._unknown = None if self._unknown in end_ids else self._unknown  # as in GPT-2, which knows every byte
+
+    def target_ids(self, word: str, is_first: bool) -> list[int]:
+        text = word if is_first or has_unspaced(word[0]) else f" {word}"
+        ids = self.tokenizer(text_target=text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+        return [token for token in ids if token not in {*self._special, *self._end_ids}] or self.ids_of(["-"])[0]
 
     def decode(self, ids: Sequence[int]) -> str:
         return super().decode([token for token in ids if token not in self._end_ids])

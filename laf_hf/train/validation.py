@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from laf_hf.evaluation.scores import headline_scores
 from laf_hf.nn.objective import LOSS_NAMES
+from laf_hf.talk.options import MODEL_ALONE
 from laf_hf.train.batches import Collator
 from laf_hf.train.examples import encode_pairs
 from laf_hf.translator import Translator
@@ -21,7 +22,10 @@ def validate(translator: Translator, pairs: Dataset, batch_size: int, accelerato
     size, rank = accelerator.num_processes, accelerator.process_index
     share = pairs[len(pairs) * rank // size : len(pairs) * (rank + 1) // size]
     translations = tqdm(
-        (line.translation for line in translator.runtime.lines(share["source"], translator.runtime.settings())),
+        (
+            line.translation
+            for line in translator.runtime.lines(share["source"], translator.runtime.settings(), MODEL_ALONE)
+        ),
         "Validating",
         total=len(share["source"]),
         leave=False,

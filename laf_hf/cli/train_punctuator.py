@@ -1,0 +1,43 @@
+"""Learn to restore case, commas and sentence ends in a recogniser's bare text. It needs plain text only."""
+
+import logging
+import os
+from itertools import chain
+from pathlib import Path
+
+from laf_hf.cli.parser import Parser
+from laf_hf.policies.base import check_count
+from laf_hf.repair.punctuator import PUNCTUATOR_NAME
+from laf_hf.text.files import read_lines
+from laf_hf.text.languages import language_tag
+from laf_hf.train.punctuating import train_punctuator
+
+logger = logging.getLogger(__name__)
+
+_BASE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("train-punctuator", __doc__)
+    parser.add_argument("--source", required=True, nargs="+", action="extend", metavar="F", help="punctuated text")
+    parser.add_argument("--source-lang", required=True, metavar="CODE", help="its language, such as fr")
+    parser.add_argument("--output-dir", required=True, type=Path, help=f"a model's folder, to hold {PUNCTUATOR_NAME}")
+    parser.add_argument("--base", default=_BASE, metavar="MODEL", help="the BERT to start from (default: %(default)s)")
+    parser.add_argument("--layers", type=int, default=4, metavar="N", help="of it to keep (default: %(default)s)")
+    parser.add_argument("--vocab-size", type=int, default=12000, metavar="N", help="likewise (default: %(default)s)")
+    parser.add_argument("--max-steps", type=int, default=3000, metavar="N", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=42)
+    parser.add_argument("--overwrite", action="store_true", help="replace the punctuator that the folder has")
+    args = parser.parse_args(argv)
+    language, path = language_tag("--source-lang", args.source_lang), args.output_dir / PUNCTUATOR_NAME
+    for name in ("layers", "vocab_size", "max_steps"):
+        check_count("--" + name.replace("_", "-"), getattr(args, name))
+    if path.exists() and not args.overwrite:
+        raise ValueError(f"{args.output_dir} has a punctuator; pass --overwrite to replace it")
+    args.output_dir.mkdir(parents=True, exist_ok=True)
+    if not os.access(args.output_dir, os.W_OK):
+        raise ValueError(f"{args.output_dir} is not writable")
+    lines = chain.from_iterable(map(read_lines, args.source))
+    punctuator = train_punctuator(lines, language, args.base, args.layers, args.vocab_size, args.max_steps, args.seed)
+    punctuator.save(args.output_dir)
+    logger.info("Saved %s", path)

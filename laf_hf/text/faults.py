@@ -1,0 +1,80 @@
+"""Faults of a translation that show in its words alone. The guards look for them, and the scores count them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from laf_hf.text.scripts import size_in_words
+from laf_hf.text.speech import as_recognised
+
+_STAMMER = re.compile(r"(\D{1,4}?)\1{4}")  # inside one word
+_LEAST_REPEATED = 2  # words. "die die" is good German.
+_PHRASE, _PHRASE_COPIES = 4, 3
+_LEAST_COPIED, _COPIED_SHARE = 4, 0.8
+
+
+@lru_cache(maxsize=4096)
+def _key(word: str) -> str:
+    return as_recognised(word) or word
+
+
+def loop_start(target: Sequence[str], source: Sequence[str], checked: int = 0) -> int | None:
+    """The word of `target` at which it begins to repeat itself more than `source` does, if it does.
+
+    Args:
+        checked: The first so many words are known to hold no loop.
+    """
+    keys = list(map(_key, target))
+    for end in range(checked + 1, len(keys) + 1):
+        if _STAMMER.search(target[end - 1]) and not any(map(_STAMMER.search, source)):
+            return end - 1
+        if keys[end - 1] not in keys[: end - 1]:
+            continue
+        repeated = _repeated(keys, end)
+        if _size(keys[end - repeated : end]) >= _LEAST_REPEATED + 2 * (repeated and _most_repeated(source)):
+            return end - repeated
+        # A phrase may also come back with other words in between.
+        phrase = keys[max(0, end - _PHRASE) : end]
+        copies = sum(keys[stop - _PHRASE : stop] == phrase for stop in range(_PHRASE, end + 1))
+        if copies >= _PHRASE_COPIES and _size(phrase) >= _PHRASE and copies > _commonest_pair(source):
+            return end - _PHRASE
+    return None
+
+
+def may_begin_loop(target: Sequence[str]) -> bool:
+    """Whether its last two words have stood together before."""
+    keys = list(map(_key, target))
+    return any(keys[index : index + 2] == keys[-2:] for index in range(len(keys) - 2))
+
+
+def is_untranslated(target: Sequence[str], source: Sequence[str]) -> bool:
+    """Whether most of its words are the source's. Those with a capital or a digit, such as names, do not count."""
+    known = set(map(_key, source))
+    words = [key for word in target if (key := _key(word)).isalpha() and word == word.lower()]
+    return _size(words) >= _LEAST_COPIED and sum(word in known for word in words) >= _COPIED_SHARE * len(words)
+
+
+def _repeated(keys: Sequence[str], end: int) -> int:
+    """How many words up to `end` repeat the phrase just before them, once or more."""
+    longest = 0
+    for period in range(1, end // 2 + 1):
+        size = 0
+        while size + period < end and keys[end - 1 - size] == keys[end - 1 - size - period]:
+            size += 1
+        longest = max(longest, size if size >= period else 0)
+    return longest
+
+
+def _most_repeated(words: Sequence[str]) -> int:
+    keys = list(map(_key, words))
+    return max((_repeated(keys, end) for end in range(1, len(keys) + 1)), default=0)
+
+
+def _commonest_pair(words: Sequence[str]) -> int:
+    keys = list(map(_key, words))
+    return max(Counter(zip(keys, keys[1:], strict=False)).values(), default=0)
+
+
+def _size(words: Sequence[str]) -> float:
+    return sum(map(size_in_words, words))

@@ -1,0 +1,140 @@
+"""Terms with their translations, and finding them in a source and in a target."""
+
+import re
+import unicodedata
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import regex
+
+from laf_hf.text.scripts import UNSPACED, has_unspaced
+
+MAX_TERM_CHARACTERS = 200
+_ATOM = regex.compile(rf"[{UNSPACED}](?<=\w)|[^\W{UNSPACED}]+[+#]*")  # C++ is not C
+_PLURALS = ("s", "es")
+_SHORTEST_STEM, _SHORTEST_IN_COMPOUND = 4, 5  # letters
+
+Atoms = tuple[str, ...]
+
+
+class Term(NamedTuple):
+    """Any of `targets` will do, and the first is the one that is put in."""
+
+    source: str
+    targets: tuple[str, ...]
+
+
+class Match(NamedTuple):
+    """A term in the words `start` to `stop`. `is_exact` says that they hold nothing else, not even a plural ending."""
+
+    term: Term
+    start: int
+    stop: int
+    is_exact: bool
+
+
+@lru_cache(maxsize=4096)
+def atoms(text: str) -> Atoms:
+    """The runs of letters and digits, in no case. So `Pull-Request` and `pull request` are the same."""
+    return tuple(_ATOM.findall(unicodedata.normalize("NFC", text).casefold()))
+
+
+class Glossary:
+    """It never changes, so streams and their forks can share one. A look-up costs the same at any size."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
+        terms: dict[Atoms, Term] = {}
+        for source, target in pairs:
+            source, target = _checked(source), _checked(target)
+            old = terms.get(atoms(source), Term(source, ()))
+            terms[atoms(source)] = old._replace(targets=tuple(dict.fromkeys([*old.targets, target])))
+        self._terms = ChainMap(terms)
+        self._starts = ChainMap(dict.fromkeys(key[:size] for key in terms for size in range(1, len(key))))
+
+    def __bool__(self) -> bool:
+        return bool(self._terms)
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    @property
+    def terms(self) -> list[Term]:
+        return list(self._terms.values())
+
+    @property
+    def added(self) -> int:
+        """How many terms have come by `plus`."""
+        return sum(map(len, self._terms.maps[:-1]))
+
+    def plus(self, other: "Glossary") -> "Glossary":
+        """With the other's terms in the place of any that both have. Our first terms, often many, are not copied."""
+        both = Glossary()
+        for name in ("_terms", "_starts"):
+            *added, first = getattr(self, name).maps
+            setattr(both, name, ChainMap(dict(ChainMap(*getattr(other, name).maps, *added)), first))
+        return both
+
+    def find(self, words: Sequence[str], is_open: bool) -> tuple[list[Match], int]:
+        """The longest terms from left to right, and how many words are settled.
+
+        While more words may come, the last ones are not settled if they could be the start of a longer term.
+        """
+        if not self:
+            return [], len(words)
+        keys = [atom for word in words for atom in atoms(word)]
+        owners = [index for index, word in enumerate(words) for _ in atoms(word)]
+        matches, first = list[Match](), 0
+        while first < len(keys):
+            found, stop = None, first
+            while stop == first or (stop < len(keys) and tuple(keys[first:stop]) in self._starts):
+                stop += 1
+                found = self._match(keys, owners, first, stop) or found
+            if is_open and stop == len(keys) and tuple(keys[first:]) in self._starts:
+                settled = min([owners[first], *(match.start for match in matches if match.stop > owners[first])])
+                return [match for match in matches if match.stop <= settled], settled
+            matches += [found[0]] if found else []
+            first = found[1] if found else first + 1
+        return matches, len(words)
+
+    def _match(self, keys: list[str], owners: list[int], first: int, stop: int) -> tuple[Match, int] | None:
+        *before, last = keys[first:stop]
+        singulars = [last.removesuffix(ending) for ending in _PLURALS if len(last) - len(ending) >= _SHORTEST_STEM]
+        for form in (last, *singulars):
+            if term := self._terms.get((*before, form)):
+                start, end = owners[first], owners[stop - 1]
+                is_whole = owners[first - 1 : first] != [start] and owners[stop : stop + 1] != [end]
+                return Match(term, start, end + 1, is_whole and form == last), stop
+        return None
+
+
+def uses(targets: tuple[str, ...], text: str) -> list[tuple[int, int]]:
+    """Where a term's translations stand in `text`: as they are, with another ending, or inside a compound."""
+    return [match.span() for match in _pattern(targets).finditer(text)]
+
+
+@lru_cache(maxsize=1024)
+def _pattern(targets: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(r"[\s-]*".join(map(_inflected, target.split())) for target in targets), re.IGNORECASE)
+
+
+def _inflected(word: str) -> str:
+    whole = re.escape(word).replace(r"\-", r"[\s-]?")
+    if has_unspaced(word) or not word[-1].isalpha():
+        return whole + r"(?!\d)" * word[-1].isdigit()
+    if len(word) < _SHORTEST_IN_COMPOUND:  # "alt" is in "halten"
+        return rf"(?<![^\W{UNSPACED}]){whole}[^\W\d]{{0,{len(word) - 1}}}(?![^\W{UNSPACED}])"
+    stem = re.escape(word[: max(_SHORTEST_STEM, len(word) - 2)])
+    return rf"(?:{whole}[^\W\d]{{0,3}}|\b{stem}[^\W\d]{{1,3}}\b)"
+
+
+def _checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"a glossary's terms must be strings, not {text!r:.40}")
+    if len(text) > MAX_TERM_CHARACTERS:
+        raise ValueError(f"the term {text[:20]!r}... is longer than {MAX_TERM_CHARACTERS} characters")
+    text.encode()  # refuses a lone surrogate
+    if not atoms(text):
+        raise ValueError(f"the term {text!r} has no letter or digit")
+    return " ".join(unicodedata.normalize("NFC", text).split())

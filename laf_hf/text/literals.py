@@ -1,0 +1,93 @@
+"""What must come through a translation unchanged: numbers, addresses and code."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+import regex
+
+from laf_hf.text.languages import base_code
+from laf_hf.text.scripts import has_unspaced
+
+NUMBER = re.compile(r"[0-9]+(?:[.,:'’][0-9]+)*")
+_THOUSANDS = re.compile(r"[.,'’](?=\d{3}(?!\d))")
+_SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?(?!\d)")
+_AFTERNOON = re.compile(r"(?<![\d.:])(\d\d?)((?:[.:]\d\d)?)\s?p\.?m\b", re.IGNORECASE)
+_WITH_DECIMAL_POINT = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d+\.\d+")
+_SWAPPED = str.maketrans(".,", ",.")
+_DECIMAL_COMMA = frozenset(
+    "af az be bg bs ca cs da de el es et eu fi fr gl hr hu hy id is it ka kk lt lv mk nb nl nn no pl pt ro ru sk sl "
+    "sq sr sv tr uk uz vi".split()
+)
+_EDGES = regex.compile(r"""(?P<lead>[\p{Ps}\p{Pi}\p{Pf}"'¿¡]*)(?P<core>.*?)(?P<trail>(['’]s)?(\p{P}(?<![/_]))*)""")
+_CODE = regex.compile(
+    r"""\w://|\w@\w|^[@#]\p{L}                 # an address, a handle or a tag
+    | \w\w\.[a-z]{2,}\b|^(\d+\.){2,}\d\d?$     # a domain, a file or a version
+    | ^[.~]?/\w|\w\\\w|^--?[a-z]|\w_|_\w       # a path, a flag or an identifier
+    | \w\(|\w=\w|::|^`
+    | ^\p{Ll}+\p{Lu}                           # getName, but not McCain, which Russian would spell its own way
+    | ^\p{L}+\d|^\p{Lu}\p{L}*\p{Lu}-\d         # F1 and GPT-4, but not 1990s or mid-2020
+    | \p{Extended_Pictographic}|[♩-♯]""",
+    regex.VERBOSE,
+)
+
+
+@lru_cache(maxsize=4096)
+def edges(word: str) -> tuple[str, str, str]:
+    """The punctuation before a word, the word itself, and what follows it, with an English possessive."""
+    match = _EDGES.fullmatch(word)
+    assert match is not None
+    lead, core, trail = match["lead"], match["core"], match["trail"]
+    size = len(trail.partition(")")[0]) + 1 if core.count("(") > core.count(")") and ")" in trail else 0
+    if trail.startswith("()"):
+        size = 2
+    return lead, core + trail[:size], trail[size:]
+
+
+@lru_cache(maxsize=4096)
+def is_code(core: str) -> bool:
+    return _CODE.search(core) is not None
+
+
+def literal_uses(literal: str, text: str) -> list[tuple[int, int]]:
+    """Where it stands in `text`, and is not the start of a longer address or name."""
+    after = r"(?![/.]?[A-Za-rt-z0-9]|s[A-Za-z0-9])" * literal[-1].isalnum()
+    return [match.span() for match in re.finditer(rf"(?<![A-Za-z0-9]){re.escape(literal)}{after}", text)]
+
+
+def value(number: str) -> str:
+    """The same for `1,500.50` and `1.500,5`, and for `07:00` and `7`."""
+    whole, *fractions = re.split(r"\D", _THOUSANDS.sub("", number.replace(" ", "")))
+    return ".".join([whole.lstrip("0") or "0", *fractions]).rstrip("0" * bool(fractions)).removesuffix(".")
+
+
+def number_uses(number: str, source: str, text: str) -> list[tuple[int, int]]:
+    """Where a number of `source` stands in its translation `text`, with any separators."""
+    values = {value(number)}
+    values |= {value(f"{int(hour) + 12}{rest}") for hour, rest in _AFTERNOON.findall(source) if hour + rest == number}
+    found = [*NUMBER.finditer(text), *_SPACED_THOUSANDS.finditer(text)]
+    if has_unspaced(source + text):  # 1.5 million is 150万
+        return [match.span() for match in found if _digits(match[0]) == _digits(number)]
+    spans = [match.span() for match in found if value(" ".join(match[0].split())) in values]
+    # French parts thousands by spaces, so each group is a number of the source by itself.
+    groups = [match[0].split() for match in _SPACED_THOUSANDS.finditer(source)]
+    joined = {value("".join(group)) for group in groups if number in group}
+    return spans or [match.span() for match in found if value(" ".join(match[0].split())) in joined]
+
+
+def lost_numbers(source: str, target: str) -> int:
+    counts = Counter(NUMBER.findall(source))
+    return sum(max(0, count - len(number_uses(number, source, target))) for number, count in counts.items())
+
+
+def with_separators(number: str, source_lang: str | None, target_lang: str | None) -> str:
+    """As the target language writes it. A time or a date stays as it is."""
+    if source_lang is None or target_lang is None:
+        return number
+    reads, writes = (base_code(code) in _DECIMAL_COMMA for code in (source_lang, target_lang))
+    swapped = number.translate(_SWAPPED)
+    return swapped if reads != writes and _WITH_DECIMAL_POINT.fullmatch(swapped if reads else number) else number
+
+
+def _digits(number: str) -> str:
+    return re.sub(r"\D", "", number).strip("0")
