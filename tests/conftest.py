@@ -1,6 +1,7 @@
 import functools
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 # Before any Hugging Face import, and inherited by subprocesses: an empty cache, and one thread for tiny tensors.
@@ -15,6 +16,7 @@ from hypothesis import settings  # noqa: E402
 
 from laf_hf import Translator  # noqa: E402
 from laf_hf.cli.main import main  # noqa: E402
+from laf_hf.runtime.base import Runtime  # noqa: E402
 
 _HUB_CACHE = toy.ROOT / ".venv" / "hub"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -35,6 +37,16 @@ def bundled():
 def learned():
     """A model that knows the toy task."""
     return Translator.from_pretrained(toy.FORMAT_1)
+
+
+@pytest.fixture
+def model_alone(monkeypatch):
+    """No repair and no guards, in commands and servers too. A random or scripted model would set them off."""
+
+    def talk(runtime, engine, settings, options, whole=Runtime.talk):
+        return whole(runtime, engine, settings, replace(options, repair=False, guards=False))
+
+    monkeypatch.setattr(Runtime, "talk", talk)
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,8 @@ def record(name):
     translator, found = Translator.from_pretrained(None if name == "bundled" else CHECKPOINTS / name), {}
     translator.config.max_length_ratio = 1.5
     for settings in SETTINGS + [{"policy": "mma"}] * translator.config.monotonic:
-        [line], stream = translator.translate(SOURCES[name], **settings), translator.stream(**settings)
+        options = settings | {"repair": False, "guards": False}
+        [line], stream = translator.translate(SOURCES[name], **options), translator.stream(**options)
         words = [word for item in SOURCES[name].lower().split() for word in stream.push(item)] + stream.flush()
         found[str(settings)] = [
             " ".join(f"{text}@{delay}" for text, delay in zip(line.words, line.delays, strict=True)),

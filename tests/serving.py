@@ -16,6 +16,8 @@ from laf_hf.serve.access import Access
 from laf_hf.serve.protocol import Limits
 from laf_hf.serve.server import Server
 from laf_hf.serve.service import Service
+from laf_hf.talk.options import Options
+from laf_hf.text.glossary import Glossary
 
 
 class Address:
@@ -42,8 +44,8 @@ class Address:
 
 
 @contextmanager
-def served(translator, key=None, origins=(), policy=None, **limits):
-    service = Service(translator, policy or WaitK(3), Limits(**limits))
+def served(translator, key=None, origins=(), policy=None, glossary=None, **limits):
+    service = Service(translator, policy or WaitK(3), Limits(**limits), Options(glossary=glossary or Glossary()))
     server = Server(service, Access("127.0.0.1", key, origins))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # a slow reader then blocks it soon

@@ -97,6 +97,7 @@ def lines(*sources):
 
 @pytest.mark.parametrize("policy", [WaitK(2), Confidence(0.1, max_lag=3)])
 @pytest.mark.parametrize("true_length", [False, True])
+@pytest.mark.usefixtures("model_alone")
 def test_a_trace_has_the_attention_of_teacher_forcing_on_its_path(policy, true_length):
     translator, sources = toy.translator(), ["eins zwei drei vier fünf", "acht neun"]
     found, _ = trace(translator, lines(*sources), policy, true_length)

@@ -62,6 +62,7 @@ def test_each_threshold_is_a_setting(laf, tmp_path, flags, settings):
     assert sorted(path.parent.name for path in tmp_path.glob("*/instances.log")) == sorted(settings.split())
 
 
+@pytest.mark.usefixtures("model_alone")
 def test_a_model_that_writes_nothing_has_no_lag(laf, tmp_path, monkeypatch):
     fake.install(monkeypatch, [])
     laf(*evaluate_flags(tmp_path, toy.pairs(3)))
@@ -112,6 +113,7 @@ def test_several_references_equal_sacrebleus(laf, tmp_path):
     }
 
 
+@pytest.mark.usefixtures("model_alone")
 def test_the_papers_convention_counts_tokens_and_ignores_case(laf, tmp_path):
     translator = toy.translator(unit="token")
     translator.save_pretrained(tmp_path / "model")
@@ -192,6 +194,7 @@ def test_other_weights_under_the_same_name_start_afresh(laf, tmp_path):
     assert texts[0] != texts[1]
 
 
+@pytest.mark.usefixtures("model_alone")
 def test_a_model_that_never_ends_and_a_policy_that_never_writes_both_finish(laf, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("laf_hf.policies.Confidence.decide", lambda *_: Action.READ)
     toy.scripted(monkeypatch, toy.ids_of("one ") * 99).save_pretrained(tmp_path / "model")

@@ -17,8 +17,10 @@ from laf_hf.backends.native.onnx.graph import Graph
 from laf_hf.backends.native.onnx.int8 import Int8Graph
 from laf_hf.backends.native.onnx.passes import GraphPasses
 from laf_hf.talk.lines import translate_line
+from laf_hf.talk.options import Options
 from laf_hf.talk.work import run_together
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 GERMAN = [source for source, _ in toy.pairs(7, seed=3)]
 ENGLISH = [target for _, target in toy.pairs(5, seed=3)]
 SETTINGS = [{"wait_k": 2}, {"policy": "stability"}, {"wait_k": 4, "num_beams": 3}]
@@ -155,6 +157,6 @@ def test_prepared_slots_need_no_more_memory_later_and_change_no_word(learned, sl
     engine.backend.prepare(slots)
     [cache, *_] = engine.backend.decoder.caches
     address, size = cache.data.data_ptr(), cache.data.nbytes
-    works = (translate_line(runtime.talk(engine, runtime.settings(wait_k=2)), line, 1) for line in GERMAN)
+    works = (translate_line(runtime.talk(engine, runtime.settings(wait_k=2), Options()), line, 1) for line in GERMAN)
     assert [line.translation for line in run_together(engine, works)] == learned.translate(GERMAN, wait_k=2)
     assert size < 10**6 and (cache.data.data_ptr() == address) == fits

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from laf_hf import Translator
 from laf_hf.policies import Action, AlignAtt, Confidence, LocalAgreement, Policy, Stability, WaitK
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 SOURCE = "one two three four five six."
 POLICIES = [WaitK(2), Confidence(0.05, max_lag=3), LocalAgreement(1), AlignAtt(1), Stability(0.5)]
 llm = functools.cache(stock.llm)

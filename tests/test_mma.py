@@ -16,6 +16,7 @@ from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.nn.objective import guide_loss
 from laf_hf.policies import MMA
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 SOURCES = ["eins zwei drei vier fünf sechs sieben", "acht", "neun null eins"]
 TARGETS = ["one two three four five six seven", "eight", "nine zero one"]
 KINDS = [

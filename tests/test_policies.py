@@ -17,6 +17,7 @@ from laf_hf.text.encoding import encode
 from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.train.adapting import adapted
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 POLICIES = [WaitK(2), Confidence(0.05, max_lag=3), LocalAgreement(1), AlignAtt(1), Stability(0.5)]
 KINDS = ["causal", "bidirectional", "marian", "nllb", "t5", "t5-causal", "mma-il", "mma-h", "t5-mma-il"]
 WORDS = [*toy.ENGLISH, "two,", "six."]

@@ -15,6 +15,7 @@ from laf_hf import Translator
 from laf_hf.backends.base import Prompt
 from laf_hf.runtime.stock import Seq2SeqRuntime
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 SOURCES = ["one two three four five six.", "nine, eight"]
 _T5 = {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_layers": 2, "num_heads": 3, "decoder_start_token_id": 0}
 _BART = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 2, "encoder_ffn_dim": 24, "decoder_ffn_dim": 24}

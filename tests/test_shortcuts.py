@@ -10,6 +10,8 @@ from laf_hf.backends.native.passes import Passes
 from laf_hf.decoding.lookahead import Lookahead
 from laf_hf.nn.linear import large_linear
 
+pytestmark = pytest.mark.usefixtures("model_alone")
+
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 1), (2, 9), (64,), (5, 20)])
 @pytest.mark.parametrize("outputs", [12, 7])

@@ -9,6 +9,7 @@ from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.policies import Action, Confidence, Policy, WaitK
 from laf_hf.policies.base import NEEDS
 
+pytestmark = pytest.mark.usefixtures("model_alone")
 SOURCE = "one two three four five six seven"
 
 

@@ -51,6 +51,10 @@ class Numbers(Stage):
     def _goes_on(self, word: str) -> bool:
         if [item.text for item in self.held] == ["a"]:
             return word in ("hundred", "thousand")
+        if self.held and _LINKS.isdisjoint(item.text for item in self.held):
+            pair = (_converted(text, self._language) for text in (self.held[-1].text, word))
+            if all(len(digits) == 1 and digits.isdigit() for digits in pair):
+                return False  # counting, which would otherwise be held to its end
         return self._is_number(word) or (word in _LINKS and bool(self.held) and self.held[-1].text not in _LINKS)
 
     def _release(self) -> list[Spoken]:

@@ -1,5 +1,6 @@
 """The guards against loops, output that runs on, and sentences that get no translation."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
@@ -7,6 +8,7 @@ from rich.cells import cell_len
 from laf_hf.talk.notices import Kind
 from laf_hf.talk.sentence_words import SentenceWords, TargetWord
 from laf_hf.text.faults import is_untranslated, loop_start, may_begin_loop
+from laf_hf.text.literals import PICTOGRAPHS
 from laf_hf.text.punctuation import ends_in_full_stop, ends_sentence
 from laf_hf.text.words import SourceWord, join_words
 
@@ -70,6 +72,10 @@ def checked_whole(part: SentenceWords, new: Sequence[TargetWord], report: Report
     config = part.codec.config
     if is_untranslated(_texts(words), part.source) and (config.source_lang or "") != config.target_lang:
         report("untranslated", join_words(words)[:80])
+    found, written = (Counter(PICTOGRAPHS.findall(" ".join(texts))) for texts in (part.source, _texts(words)))
+    if lost := "".join((found - written).elements()):  # they stand for no word, so they go at the end
+        report("restored", lost)
+        return [*new, words[-1]._replace(text=lost, joined=False, read=len(part.words))]
     return new
 
 

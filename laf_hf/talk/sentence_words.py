@@ -71,16 +71,16 @@ class SentenceWords(SourceWords):
     Args:
         first_word: The place of its first word among all the words of the talk.
         last_word: The target word before its own.
-        shows_unknown: Spell the unknown token, which a tokenizer would drop.
+        has_guards: Spell the unknown token, which a tokenizer would drop, and keep unknown emoji from the model.
     """
 
     def __init__(
-        self, codec: WordCodec, sentence: Sentence, first_word: int, last_word: str = "", shows_unknown: bool = False
+        self, codec: WordCodec, sentence: Sentence, first_word: int, last_word: str = "", has_guards: bool = False
     ) -> None:
         super().__init__(codec)
         self.sentence, self.first_word = sentence, first_word
         self.delivered: list[TargetWord] = []
-        self._last_word, self._shows_unknown = last_word, shows_unknown
+        self._last_word, self._has_guards = last_word, has_guards
         self._forced: dict[int, _Forced] = {}  # by the position of the first token
 
     @property
@@ -99,6 +99,7 @@ class SentenceWords(SourceWords):
 
     def push(self, word: SourceWord, final: bool) -> bool:
         """Returns False if there is no room for it."""
+        word = self.codec.without_unknown_pictographs(word) if self._has_guards else word
         if (chunk := self.add(word)) is not None:
             self.sentence.source.add(chunk._replace(final=final))
         return chunk is not None
@@ -148,7 +149,7 @@ class SentenceWords(SourceWords):
 
     def _spelt(self, before: list[int], start: int, stop: int) -> list[tuple[str, bool]]:
         ids = self.sentence.target.tokens[start:stop]
-        words = list(self.codec.write(before, ids, self._shows_unknown))
+        words = list(self.codec.write(before, ids, self._has_guards))
         forced = self._forced.get(start)
         if forced is None or ids[: len(forced.ids)] != forced.ids:
             return words

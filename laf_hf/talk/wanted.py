@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from laf_hf.talk.sentence_words import SentenceWords
 from laf_hf.text.glossary import Glossary, uses
-from laf_hf.text.literals import NUMBER, edges, is_code, literal_uses, number_uses, value, with_separators
+from laf_hf.text.literals import NUMBER, PICTOGRAPHS, edges, is_code, literal_uses, number_uses, value, with_separators
 from laf_hf.text.words import join_words
 
 
@@ -44,7 +44,7 @@ def find_wanted(
 
 def _literals(part: SentenceWords, index: int) -> Iterator[Wanted]:
     word, config = part.words[index], part.codec.config
-    core = edges(word.text)[1]
+    core = edges(PICTOGRAPHS.sub("", word.text))[1]
     if is_code(core) or not part.codec.can_spell(word):
         yield Wanted("literal", core or word.text, (core or word.text,), index, index + 1)
     else:

@@ -1,26 +1,15 @@
-"""Guessing a capital letter that a vocabulary lacks."""
+"""The capitals that a vocabulary lacks. T5's has no Ä or Ö, so it writes its unknown token and then `rzte`."""
 
-from collections.abc import Collection
+import re
 
-_LEAST_LETTERS = 2
+# What follows each at the start of a German word.
+_GERMAN = {
+    "Ä": re.compile(r"gy|gä|gi|hn|hr|lte[rs]|m|nd|ng|pf|qu|r[agmz]|sth|ste\b|th|u[gß]"),
+    "Ö": re.compile(r"d|f[eft]|ko|ku|l|rt|se|ster|stl"),
+}
 
 
-class LostCapitals:
-    """A model writes its unknown token for such a letter, and then the rest of the word.
-
-    The same letters also stand inside other words, in small type: "Ärzte" in "tierärztlich". So the letter is the one
-    with which the word's start goes on longest in some token.
-    """
-
-    def __init__(self, pieces: Collection[str]) -> None:
-        self._pieces = "\n".join(pieces)
-        letters = set(self._pieces)
-        self._letters = sorted(letter for letter in letters if letter.islower() and letter.upper()[0] not in letters)
-
-    def likeliest(self, rest: str) -> str | None:
-        """The capital before `rest`. None if two fit equally well."""
-        rest = rest.rstrip(".,;:!?")
-        for size in range(len(rest), min(len(rest), _LEAST_LETTERS) - 1, -1):
-            if found := [letter for letter in self._letters if letter + rest[:size] in self._pieces]:
-                return found[0].upper() if len(found) == 1 else None
-        return None
+def lost_capital(rest: str, language: str | None) -> str | None:
+    """The letter that stood before `rest`, if it is sure."""
+    found = (letter for letter, starts in _GERMAN.items() if starts.match(rest))
+    return next(found, None) if language == "de" else None

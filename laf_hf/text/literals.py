@@ -10,6 +10,9 @@ from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import has_unspaced
 
 NUMBER = re.compile(r"[0-9]+(?:[.,:'’][0-9]+)*")
+PICTOGRAPHS = regex.compile(
+    r"(?:[\p{Extended_Pictographic}\p{Regional_Indicator}♩-♯]\p{Emoji_Modifier}?[\ufe0f\u200d]*)+"
+)
 _THOUSANDS = re.compile(r"[.,'’](?=\d{3}(?!\d))")
 _SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?(?!\d)")
 _AFTERNOON = re.compile(r"(?<![\d.:])(\d\d?)((?:[.:]\d\d)?)\s?p\.?m\b", re.IGNORECASE)
@@ -27,7 +30,7 @@ _CODE = regex.compile(
     | \w\(|\w=\w|::|^`
     | ^\p{Ll}+\p{Lu}                           # getName, but not McCain, which Russian would spell its own way
     | ^\p{L}+\d|^\p{Lu}\p{L}*\p{Lu}-\d         # F1 and GPT-4, but not 1990s or mid-2020
-    | \p{Extended_Pictographic}|[♩-♯]""",
+    """,
     regex.VERBOSE,
 )
 

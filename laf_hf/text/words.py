@@ -10,8 +10,10 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.configuration_stock import AnyConfig
-from laf_hf.text.capitals import LostCapitals
+from laf_hf.text.capitals import lost_capital
 from laf_hf.text.encoding import encode, special_ids
+from laf_hf.text.languages import base_code
+from laf_hf.text.literals import PICTOGRAPHS
 from laf_hf.text.scripts import CHARACTER, has_unspaced, split_run
 from laf_hf.text.speech import as_recognised
 
@@ -142,10 +144,16 @@ class WordCodec(ABC):
         return encode(self.tokenizer, [word], target=True, special=self._special)[0] or self.ids_of(["-"])[0]
 
     def can_spell(self, word: SourceWord) -> bool:
-        """Whether the vocabulary has all its characters, apart from punctuation."""
+        """Whether the vocabulary has all its characters, apart from punctuation and pictographs."""
         if self._unknown not in word.ids:
             return True
-        return self._unknown not in self.ids_of([as_recognised(word.text, keep_case=True)])[0]
+        return self._unknown not in self.ids_of([as_recognised(PICTOGRAPHS.sub("", word.text), keep_case=True)])[0]
+
+    def without_unknown_pictographs(self, word: SourceWord) -> SourceWord:
+        """An unknown token makes a model invent a word for it, so the model does not get one for an emoji."""
+        if self._unknown not in word.ids or not PICTOGRAPHS.search(word.text):
+            return word
+        return word._replace(ids=self.ids_of([PICTOGRAPHS.sub("", word.text)])[0])
 
     @cached_property
     def reads_case(self) -> bool:
@@ -153,18 +161,14 @@ class WordCodec(ABC):
         return any(_CAPITALISED.match(piece) for piece in self.tokenizer.get_vocab())
 
     def _with_unknown(self, ids: Sequence[int]) -> str:
-        """A vocabulary may lack a capital and have its small letter, as T5's does for Ä and Ö. Else a mark shows."""
+        """Each unknown token shows as the capital that it must stand for, or else as a mark."""
         ends = [len(self.decode(ids[:at])) for at, token in enumerate(ids) if token == self._unknown]
-        text = self.decode(ids)
+        text, language = self.decode(ids), base_code(self.config.target_lang)
         for end in reversed(ends):
             before, after = text[:end], text[end:] if text[:end].strip() else text[end:].lstrip()
             opens = not before[-1:].isalnum() and after[:1].islower()
-            text = before + ((opens and self._lost_capitals.likeliest(after)) or UNKNOWN_MARK) + after
+            text = before + ((opens and lost_capital(after, language)) or UNKNOWN_MARK) + after
         return text
-
-    @cached_property
-    def _lost_capitals(self) -> LostCapitals:
-        return LostCapitals(self.tokenizer.get_vocab())
 
     @abstractmethod
     def _chunk_beside_character(self, before: Sequence[SourceWord], word: SourceWord) -> Chunk:
