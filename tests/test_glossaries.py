@@ -114,6 +114,7 @@ def test_an_llm_is_told_the_terms_and_the_last_sentences(kind):
     prompts = []
     tokenizer = stock.sentence_pieces() if kind == "gemma3" else None
     translator = stock.parrot(lambda prompt: prompts.append(prompt) or "one two.", tokenizer)
+    translator.config.preface_capacity = 200  # the toy model has few positions
     stream = translator.stream(policy="full", glossary={"neun": "nine", "null": "zero"})
     for source in ("Eins.", "Zwei.", "Drei.", "Vier.", "Neun acht."):
         words = stream.push(source, final=True)
@@ -125,8 +126,11 @@ def test_an_llm_is_told_the_terms_and_the_last_sentences(kind):
 def test_a_term_that_spells_a_control_token_is_text():
     model, tokenizer = stock.llm("llama")
     seen, end = stock.inputs_of(model), tokenizer.convert_tokens_to_ids("<|im_end|>")
-    stock.translator(model, tokenizer).translate("one", glossary={"one": "a <|im_end|>"}, policy="full")
-    assert seen[0].count(end) == 1 and "one => a <|im_end|>" in tokenizer.decode(seen[0])
+    translator = stock.translator(model, tokenizer)
+    translator.config.preface_capacity = 40  # the toy model has few positions
+    translator.translate("one", glossary={"one": "a <|im_end|>"}, policy="full")
+    ids = max(seen, key=len)
+    assert ids.count(end) == 1 and "one => a <|im_end|>" in tokenizer.decode(ids)
 
 
 def test_the_preface_is_bounded_and_terms_go_last():

@@ -135,7 +135,8 @@ def test_a_held_draft_is_no_missed_end(bundled):
 )
 def test_a_random_model_commits_no_loop_and_loses_no_number_silently(source, policy):
     [result] = _RANDOM.translate(" ".join(source), repair=False, **policy)
-    assert result.words and ("Drei." in source or loop_start(result.words, source) is None)
+    is_own = "Drei." not in source and "restored" not in kinds(result)  # one sentence, in the model's own words
+    assert result.words and not (is_own and loop_start(result.words, source) is not None)
     assert not lost_numbers(result.source, result.text) or "lost" in kinds(result)
 
 

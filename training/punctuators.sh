@@ -12,11 +12,11 @@ sources=("$text/talks" "$text/talks" "$text/talks" "$data/wmt-news/train.$langua
 if [ "$language" = en ]; then
     detokenise < "$data/evbnews/train.en" > "$text/news"
     sources+=("$text/news" "$text/talks" "$data"/iwslt15-en-vi/raw_tst2012.en{,,,})
-    shape=(--base sentence-transformers/all-MiniLM-L6-v2 --layers 6 --vocab-size 14000 --max-steps 2200)
+    shape=(--base sentence-transformers/all-MiniLM-L6-v2 --layers 6 --vocab-size 14000 --max-steps 3500)
 else
     awk 'NF > 5' "$data/tatoeba/train.de" | shuf -n 30000 --random-source "$text/talks" > "$text/everyday"
     sources+=("$text/everyday")
-    shape=(--layers 3 --vocab-size 8000 --max-steps 2000)
+    shape=(--layers 3 --vocab-size 8000 --max-steps 3000)
 fi
 laf train-punctuator --source "${sources[@]}" --source-lang "$language" "${shape[@]}" \
     --output-dir "laf_hf/bundled/punctuators/$language" --overwrite "${@:3}"

@@ -185,8 +185,8 @@ class Sentence:
         self.banned[at] = banned
 
     def force(self, at: int, tokens: Sequence[int]) -> None:
-        """Take back the target from token `at`, and go on with these."""
-        self._rewind(at, Phase.DRAFTING)
+        """Take back the target from token `at`, and go on with these. The source must have ended, or be about to."""
+        self._rewind(at, Phase.DRAFTING if self.source.finished else Phase.READING)
         self._prefix, self._given = [*self.target.tokens, *tokens], self._given + len(tokens)
 
     def stop(self, at: int) -> None:

@@ -27,8 +27,8 @@ _SHAPE = (  # the fields of a BertConfig that are stored
     *("max_position_embeddings", "type_vocab_size", "hidden_act", "layer_norm_eps"),
 )
 _MOST_PIECES = 4  # of one word
-# Weights are stored as multiples of this share of their row's spread. Deflate then needs 4.5 bits for each.
-_STEP = 0.2
+# Weights are stored as multiples of this share of their row's spread. Deflate then needs 4 bits for each.
+_STEP = 0.28
 
 
 class Estimate(NamedTuple):

@@ -51,12 +51,12 @@ def mend_loop(
 
 def mend_run_on(part: SentenceWords, new: Sequence[TargetWord], report: Report) -> bool:
     """If the new words have no source behind them, take them back. Then wait for source, or else stop."""
-    source, size = _columns(part.words), _columns(part.delivered)
+    source, size = _columns(part.words), _columns([word for word in part.delivered if not word.is_put])
     last = part.delivered[-1].text if part.delivered else ""
     for index, word in enumerate(new):
         opens = size > _RATIO_AT_A_STOP * source and ends_sentence([], last, part.codec.config.target_lang)
         size, last = size + _columns([word]), word.text
-        if (opens or size > _RATIO * source + _MARGIN) and not any(map(part.was_forced, new[index:])):
+        if opens or size > _RATIO * source + _MARGIN:
             report("run-on", join_words(new[index:])[:80])
             (part.sentence.stop if part.is_finished else part.sentence.wait)(word.start)
             return True

@@ -1,43 +1,56 @@
-"""Putting a term or a literal into a translation that lacks it, in the place of the word that stands for it.
+"""Putting a term or a literal into a translation that lacks it, in the place of the words that stand for it.
 
-Most come out right by themselves, and then nothing is forced, so the model inflects them as it likes. The word that
-stands for a missing one is found by its attention and its spelling. An article attends to its noun too, so a word is
-replaced only if none of the words that the model would write next fits better.
+Most come out right by themselves, and are left as the model inflects them. The words that stand for a missing one are
+found by their attention and their spelling. An article attends to its noun too, so a word is replaced only if none of
+the words that the model would write next fits better.
+
+Only the caller sees the change, and the model goes on from its own words. Given the term, it would take that for some
+other word, and write its own after it: "Mr. Smith Schmidt".
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from laf_hf.talk.sentence_words import SentenceWords, TargetWord
 from laf_hf.talk.wanted import Wanted
+from laf_hf.text.glossary import atoms
 from laf_hf.text.literals import NUMBER, edges, value
 from laf_hf.text.speech import capitalised
+from laf_hf.text.words import join_words
 
 # Chosen with t5-small on the first 200 lines of the terminology set: see docs/glossaries.md.
-_SUSPECT = 0.3  # the fit from which a word is not delivered without a look at the words after it
+_FITS = 0.3  # the fit from which a word stands for something
+_PART_FITS = 0.5  # the attention from which one of its tokens does, as in a compound
 _ALIKE = 0.6  # the similarity of spelling from which that counts
 _SHORT, _WEIGHT_OF_SHORT = 3, 0.5  # letters. Such a word is likely an article or a preposition.
 
 
+class Place(NamedTuple):
+    """The undelivered words from `start` to `stop` give way. If there are none, it goes before the one at `start`."""
+
+    start: int
+    stop: int
+
+
 class Placing:
-    """One look at a sentence's `words`: those that were delivered, the new ones, and any outlook.
+    """One look at a sentence's `undelivered` words: the new ones, and any outlook.
 
     Attributes:
-        missing: Those of `wanted` that the words do not hold.
+        missing: Those of `wanted` that neither they nor the delivered words hold.
     """
 
-    def __init__(self, part: SentenceWords, wanted: Sequence[Wanted], words: Sequence[TargetWord]) -> None:
-        self._part, self._words = part, words
-        self._first = len(part.delivered)
-        spaced = [word.text if word.joined else f" {word.text}" for word in words]
+    def __init__(self, part: SentenceWords, wanted: Sequence[Wanted], undelivered: Sequence[TargetWord]) -> None:
+        self._part, self._words, self._all = part, undelivered, [*part.delivered, *undelivered]
+        spaced = [word.text if word.joined else f" {word.text}" for word in self._all]
         self._bounds, text = list(accumulate(map(len, spaced), initial=0)), "".join(spaced)
         self._uses = {item.identity: item.uses(part, text) for item in wanted}
         self._asked = Counter[tuple[str, ...]]()
-        self._taken: set[int] = set()  # the words that satisfy something
+        self._taken = {word for word in self._all if word.is_put}  # and those that satisfy something
         self.missing: list[Wanted] = []
         for item in wanted:
             self._asked[item.identity] += 1
@@ -46,85 +59,115 @@ class Placing:
             else:
                 self.missing.append(item)
 
-    def is_suspect(self, item: Wanted) -> bool:
-        """Whether an undelivered word may stand for it."""
-        return self._begun(item) > 0 or max(self._fits(item), default=0) >= _SUSPECT
-
-    def place(self, item: Wanted, within: int) -> tuple[int, str] | None:
-        """The token from which to force it, and the text. None if it fits best after the first `within` new words."""
-        part, form, fits = self._part, item.forms[0], self._fits(item)
-        if begun := self._begun(item):
-            index, form = 0, " ".join(form.split()[begun:])
-        elif not fits or max(fits) < 0 or (index := int(np.argmax(fits))) >= within:
+    def place(self, item: Wanted, is_last_chance: bool = False) -> Place | None:
+        """None if no word stands for it yet."""
+        fits = [self._fit(item, word) for word in self._words]
+        if max(fits) >= _FITS:
+            return self._widened(item, int(np.argmax(fits)), fits)
+        peaks = [self._peak(item, word) for word in self._words]
+        if item.is_in_a_word:
+            return None  # a number in "10-year" or "3rd" is often spelt out, and digits would not fit in
+        if max(peaks) < _PART_FITS and not (is_last_chance and self._is_left_out(item, max(peaks))):
             return None
-        word = self._words[self._first + index]
-        lead, core, _ = edges(word.text)
-        if item.kind == "number" and (wrong := NUMBER.search(core)):
-            lead += core[: wrong.start()]  # such as a currency's sign
-        if item.kind == "term" and self._first + index == 0 and form.islower() and core[:1].isupper():
+        index = int(np.argmax(peaks))
+        return Place(index, index)
+
+    def shown(self, item: Wanted, place: Place, ending: str = "") -> list[TargetWord]:
+        """The words that go into `place`."""
+        displaced, form = self._words[place.start : place.stop], self._rest_of(item.forms[0], place) + ending
+        first, last = self._words[place.start], self._words[max(place.start, place.stop - 1)]
+        lead, core, trail = edges(join_words(displaced))
+        if item.kind == "term" and first is self._all[0] and form.islower() and edges(first.text)[1][:1].isupper():
             form = capitalised(form)
-        # Where a word's last token holds the space after it, the model cannot add punctuation to a forced word.
-        trail = "" if part.sentence.vocabulary.target.at_start else edges(word.text)[2]
-        return word.start, lead + form + trail
+        (text, _), *others = self._part.codec.split(lead + self._inside(item, core, form) + trail)
+        word = first._replace(text=text, stop=last.stop, read=last.read, is_put=True)
+        return [word, *(word._replace(text=text, joined=joined) for text, joined in others)]
 
     def doubled(self) -> TargetWord | None:
-        """A new word that says again what was forced."""
+        """An undelivered word that says again what was put in."""
         for identity, spans in self._uses.items():
-            words = [self._words[self._words_in(*span)[0]] for span in spans]
-            if len(words) > self._asked[identity] and any(map(self._part.was_forced, words)):
-                spare = [word for word in words if not self._part.was_forced(word)][-1:]
-                if spare and spare[0] in self._words[self._first :]:
-                    return spare[0]
+            words = [self._words_in(*span)[0] for span in spans]
+            if len(words) > self._asked[identity] and any(word.is_put for word in words) and words[-1] in self._words:
+                return words[-1]
         return None
 
     def first_attending(self, start: int, stop: int) -> TargetWord | None:
         """The first undelivered word that attends to these source words."""
-        indices = range(self._first, len(self._words))
-        return next((self._words[at] for at in indices if self._attention(at, start, stop) >= _SUSPECT), None)
+        return next((word for word in self._words if np.mean(self._attention(word, start, stop)) >= _FITS), None)
 
-    def _words_in(self, start: int, stop: int) -> list[int]:
-        return [at for at in range(len(self._words)) if self._bounds[at] < stop and start < self._bounds[at + 1]]
+    def _words_in(self, start: int, stop: int) -> list[TargetWord]:
+        return [word for at, word in enumerate(self._all) if self._bounds[at] < stop and start < self._bounds[at + 1]]
 
-    def _begun(self, item: Wanted) -> int:
-        """How many words of a longer form the delivered words end with, if the next word breaks off from it."""
-        form = item.forms[0].casefold().split()
-        texts = [edges(word.text)[1].casefold() for word in self._words]
-        for size in range(min(len(form) - 1, self._first), 0, -1):
-            before = range(self._first - size, self._first)
-            if texts[before.start : self._first] == form[:size] and len(texts) > self._first:
-                is_its_own = any(self._attention(at, item.start, item.stop) >= _SUSPECT for at in before)
-                return size if is_its_own and self._taken.isdisjoint([*before, self._first]) else 0
-        return 0
+    def _widened(self, item: Wanted, best: int, fits: list[float]) -> Place:
+        """A term of several words takes the neighbours that attend to it too, up to the next punctuation."""
+        words, start, stop = self._words, best, best + 1
+        most = 1 if item.stop - item.start == 1 else 2 * (item.stop - item.start)
 
-    def _fits(self, item: Wanted) -> list[float]:
-        """For each undelivered word. It is negative for one that must stay."""
-        return [
-            -1 if at in self._taken or self._part.was_forced(self._words[at]) else self._fit(item, at)
-            for at in range(self._first, len(self._words))
-        ]
+        def goes_on(at: int, before: int) -> bool:
+            is_free = 0 <= at < len(words) and words[at] not in self._taken and not edges(words[before].text)[2]
+            return is_free and stop - start < most and self._mean(item, words[at]) >= _FITS
 
-    def _fit(self, item: Wanted, at: int) -> float:
-        core = edges(self._words[at].text)[1].casefold()
-        fit = self._attention(at, item.start, item.stop)
+        while goes_on(start - 1, start - 1):
+            start -= 1
+        while goes_on(stop, stop - 1):
+            stop += 1
+        # An article at either end stays.
+        fitting = [at for at in range(start, stop) if fits[at] >= _FITS]
+        return Place(fitting[0], fitting[-1] + 1)
+
+    def _is_left_out(self, item: Wanted, best: float) -> bool:
+        """Otherwise a delivered word translates the term, and to add it far from there would only confuse."""
+        peaks = (self._peak(item, word) for word in self._part.delivered)
+        return item.kind != "term" or max(peaks, default=0) < max(best, _FITS)
+
+    def _rest_of(self, form: str, place: Place) -> str:
+        """Without those of its first words with which the words before `place` end."""
+        words, before = form.split(), self._all[: len(self._part.delivered) + place.start]
+        for size in range(len(words) - 1, 0, -1):
+            if atoms(join_words(before[-size:])) == atoms(" ".join(words[:size])):
+                return " ".join(words[size:])
+        return form
+
+    def _inside(self, item: Wanted, core: str, form: str) -> str:
+        """`form` with what must stay of the displaced `core`: a currency's sign, or "London" of "Ost-London"."""
         if item.kind == "number":
-            known = {value(number) for word in self._part.words for number in NUMBER.findall(word.text)}
-            return fit + any(value(number) not in known for number in NUMBER.findall(core))
+            return NUMBER.sub(form, core, count=1) if NUMBER.search(core) else form
+        source = self._part.source
+        others = set(atoms(" ".join([*source[: item.start], *source[item.stop :]])))
+        parts = core.split("-")
+        own = [at for at, part in enumerate(parts) if part.casefold() not in others]
+        return "-".join([*parts[: own[0]], form, *parts[own[-1] + 1 :]]) if own else form
+
+    def _fit(self, item: Wanted, word: TargetWord) -> float:
+        core, fit = edges(word.text)[1].casefold(), self._mean(item, word)
+        if word in self._taken:
+            return 0
+        if item.kind == "number":
+            known = {value(number) for text in self._part.source for number in NUMBER.findall(text)}
+            is_wrong = any(value(number) not in known for number in NUMBER.findall(core))
+            return fit + 1 if is_wrong else 0 if item.is_in_a_word else fit
         if len(core) <= _SHORT < len(item.forms[0]) and core.isalpha():
             fit *= _WEIGHT_OF_SHORT
         spellings = (text.split()[0].casefold()[:60] for text in (item.forms[0], item.source))
         alike = max(SequenceMatcher(None, core[:60], spelling).ratio() for spelling in spellings)
         return fit + alike * (alike >= _ALIKE and len(core) > _SHORT)
 
-    def _attention(self, at: int, start: int, stop: int) -> float:
-        """The share of a target word's attention that lies on these source words."""
-        part, word = self._part, self._words[at]
+    def _mean(self, item: Wanted, word: TargetWord) -> float:
+        return float(np.mean(self._attention(word, item.start, item.stop)))
+
+    def _peak(self, item: Wanted, word: TargetWord) -> float:
+        is_free = word not in self._taken and len(edges(word.text)[1]) > _SHORT
+        return max(self._attention(word, item.start, item.stop)) if is_free else 0
+
+    def _attention(self, word: TargetWord, start: int, stop: int) -> list[float]:
+        """For each token of a target word, the share of its attention that lies on these source words."""
+        part, shares = self._part, []
         if not part.sentence.keeps_attention:
-            return 2 * _SUSPECT / (1 + abs(at - start))  # the order of words is all that there is to go by
-        shares = []
+            return [2 * _FITS / (1 + abs(self._all.index(word) - start))]  # the order of words is all that is known
         for step in part.sentence.target.steps[word.start : word.stop]:
             if step.alignment is not None and len(weights := step.alignment.weights):
                 by_text = part.sentence.vocabulary.source is None
                 owners = np.array(step.alignment.units) - 1 if by_text else np.array(part.word_of_token[: len(weights)])
                 weights = weights[: len(owners)]
-                shares.append(weights[(start <= owners) & (owners < stop)].sum() / (weights.sum() + 1e-9))
-        return float(np.mean(shares)) if shares else 0.0
+                shares.append(float(weights[(start <= owners) & (owners < stop)].sum() / (weights.sum() + 1e-9)))
+        return shares or [0.0]

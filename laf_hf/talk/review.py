@@ -13,10 +13,12 @@ from laf_hf.talk.sentence_words import SentenceWords, TargetWord
 from laf_hf.talk.wanted import Wanted, find_wanted
 from laf_hf.talk.work import Work, decoding
 from laf_hf.text.glossary import Glossary
+from laf_hf.text.literals import edges
+from laf_hf.text.scripts import has_unspaced
 from laf_hf.text.words import UNKNOWN_MARK
 
-_TRIES = 3  # to place one thing, for each source word
-_MOST_CORRECTIONS = 64  # for each source word
+_RETRIES = 3  # for each source word
+_LONGEST_ENDING = 2  # letters
 
 
 class Review:
@@ -31,7 +33,7 @@ class Review:
         self.wanted: list[Wanted] = []
         self.found: dict[tuple[Kind, str], bool] = {}
         self._settled = 0  # source words in which `wanted` has been looked for
-        self._tries = Counter[Wanted | Kind]()
+        self._retries = Counter[str]()
 
     @property
     def terms(self) -> tuple[tuple[str, str], ...]:
@@ -56,69 +58,85 @@ class Review:
         return news
 
     def new_words(self, engine: Engine) -> Work[Sequence[TargetWord]]:
-        part, self._tries = self.part, Counter()
+        part, self._retries = self.part, Counter()
         while True:
             yield from decoding(part.sentence)
             new = part.undelivered()
-            if not new or not (yield from self._correct(engine, new)):
-                return self._concluded(new)
+            if (shown := (yield from self._corrected(engine, new)) if new else new) is not None:
+                return self._concluded(shown)
 
-    def _correct(self, engine: Engine, new: list[TargetWord]) -> Work[bool]:
-        """Returns whether it took something back."""
+    def _corrected(self, engine: Engine, new: list[TargetWord]) -> Work[list[TargetWord] | None]:
+        """The words to show. None if it has taken some back, so that the sentence must decode again."""
         part, sentence = self.part, self.part.sentence
         if self._has_guards and not guards.has_letters(part):
             (sentence.stop if part.is_finished else sentence.wait)(new[0].start)
-            return True
-        placing = Placing(part, self.wanted, [*part.delivered, *new])
+            return None
+        placing = Placing(part, self.wanted, new)
         if self._settled < len(part.words) and (early := placing.first_attending(self._settled, len(part.words))):
             sentence.wait(early.start)  # the next source word may show that it stands for a term
-            return True
-        suspects = [item for item in placing.missing if part.is_finished or placing.is_suspect(item)]
-        suspects = [item for item in suspects if self._tries[item] < _TRIES and self._tries.total() < _MOST_CORRECTIONS]
+            return None
+        missing = [item for item in placing.missing if part.is_finished or placing.place(item)]
         ahead, outlook = part, list[TargetWord]()
-        if not part.is_finished and (suspects or (self._has_guards and guards.wants_outlook(part, new))):
-            ahead = yield from self._as_if_ended(engine)
+        if not part.is_finished and (missing or (self._has_guards and guards.wants_outlook(part, new))):
+            ahead = yield from _as_if_ended(engine, part)
             outlook = [word for word in ahead.undelivered() if word.start >= new[-1].stop]
-        if self._has_guards and guards.mend_loop(part, new, outlook, self._tries["loop"], self._report):
-            self._tries["loop"] += 1
-            return True
+        if self._has_guards and guards.mend_loop(part, new, outlook, self._retries["loop"], self._report):
+            self._retries["loop"] += 1
+            return None
         if self._has_guards and guards.mend_run_on(part, new, self._report):
-            return True
-        if (spare := placing.doubled()) and self._tries["unplaced"] < _TRIES:
-            self._tries["unplaced"] += 1
+            return None
+        if (spare := placing.doubled()) and self._retries["doubled"] < _RETRIES:
+            self._retries["doubled"] += 1
             sentence.ban(spare.start)
-            return True
-        return bool(suspects) and self._place(ahead, suspects, [*new, *outlook], len(new))
+            return None
+        return (yield from self._placed(engine, ahead, missing, new, outlook))
 
-    def _place(self, ahead: SentenceWords, suspects: list[Wanted], words: list[TargetWord], count: int) -> bool:
-        """The first `count` of `words` are new. The earliest place goes first, since all after it is decoded anew."""
-        placing = Placing(ahead, self.wanted, [*self.part.delivered, *words])
-        places = {item: place for item in suspects if item in placing.missing and (place := placing.place(item, count))}
-        if not places:
-            return False
-        item = min(places, key=lambda item: places[item][0])
-        self.part.force(*places[item], is_literal=item.kind != "term")
-        self._tries[item] += 1
-        if item.kind != "term":
-            self._report("restored", item.source)
-        return True
+    def _placed(
+        self,
+        engine: Engine,
+        ahead: SentenceWords,
+        missing: list[Wanted],
+        new: list[TargetWord],
+        outlook: list[TargetWord],
+    ) -> Work[list[TargetWord] | None]:
+        """`new` with each of `missing` whose place is among them. None if that place reaches into the outlook."""
+        restored = []
+        for item in missing:
+            placing = Placing(ahead, self.wanted, words := [*new, *outlook])
+            place = placing.place(item, self.part.is_finished) if item in placing.missing else None
+            if place is None or place.start >= len(new):
+                continue
+            if place.stop > len(new):  # the rest of what it replaces is not committed yet
+                self.part.sentence.wait(new[place.start].start)
+                return None
+            ending = ""
+            if item.kind == "term" and place.stop > place.start:
+                ending = yield from self._ending(engine, item, words[place.start], words[place.stop :])
+            new = [*new[: place.start], *placing.shown(item, place, ending), *new[place.stop :]]
+            restored += [item.source] * (item.kind != "term")
+        for text in restored:
+            self._report("restored", text)
+        return new
 
-    def _as_if_ended(self, engine: Engine) -> Work[SentenceWords]:
-        """A fork that has run to its end with no more source. Its further words are the *outlook*."""
-        ahead = self.part.fork(engine.fork(self.part.sentence, engine))
-        try:
-            ahead.sentence.settings = replace(ahead.sentence.settings, num_beams=1)
-            ahead.end()
-            yield from decoding(ahead.sentence)
-        finally:
-            engine.leave(ahead.sentence)
-        return ahead
+    def _ending(self, engine: Engine, item: Wanted, first: TargetWord, after: list[TargetWord]) -> Work[str]:
+        """What the model adds to a term that it is made to write from `first` on, if it then goes on as before."""
+        form = item.forms[0]
+        if form.casefold() == item.source.casefold() or has_unspaced(form):
+            return ""  # a name stays as it is
+        ids = self.part.codec.target_ids(form, is_first=first.start == 0)
+        trial = yield from _as_if_ended(engine, self.part, (first.start, ids))
+        *others, stem = form.split()
+        texts = [edges(word.text)[1] for word in trial.undelivered() if word.start >= first.start]
+        last, *following = texts[len(others) :] or [""]
+        ending = last.removeprefix(stem)
+        is_inflection = last.startswith(stem) and ending.isalpha() and len(ending) <= _LONGEST_ENDING
+        return ending if is_inflection and following[:1] == [edges(word.text)[1] for word in after[:1]] else ""
 
     def _concluded(self, new: Sequence[TargetWord]) -> Sequence[TargetWord]:
         part = self.part
         if part.is_finished:
             new = guards.checked_whole(part, new, self._report) if self._has_guards else new
-            for item in Placing(part, self.wanted, [*part.delivered, *new]).missing:
+            for item in Placing(part, self.wanted, new).missing:
                 self._report("unplaced" if item.kind == "term" else "lost", item.source)
         for word in new:
             if self._has_guards and UNKNOWN_MARK in word.text:
@@ -129,3 +147,24 @@ class Review:
     def _report(self, kind: Kind, text: str) -> None:
         if kind not in ("loop", "run-on") or all(kind != other for other, _ in self.found):
             self.found.setdefault((kind, text), False)
+
+
+def _as_if_ended(
+    engine: Engine, part: SentenceWords, forced: tuple[int, list[int]] | None = None
+) -> Work[SentenceWords]:
+    """A fork that has run to its end with no more source. Its further words are the *outlook*.
+
+    Args:
+        forced: A position in the target, and the tokens that are to stand there.
+    """
+    ahead = part.fork(engine.fork(part.sentence, engine))
+    try:
+        ahead.sentence.settings = replace(ahead.sentence.settings, num_beams=1)
+        if forced is not None:
+            ahead.sentence.force(*forced)
+        if not ahead.sentence.source.finished:
+            ahead.end()
+        yield from decoding(ahead.sentence)
+    finally:
+        engine.leave(ahead.sentence)
+    return ahead

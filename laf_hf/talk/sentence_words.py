@@ -4,31 +4,24 @@ from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple
 
-import regex
-
 from laf_hf.decoding.sentence import Sentence
-from laf_hf.text.scripts import has_unspaced, runs_on
+from laf_hf.text.scripts import runs_on
 from laf_hf.text.words import Chunk, SourceWord, WordCodec
-
-_MORE_OF_A_LITERAL = regex.compile(r"(?:[/.,:@]?[\p{Latin}\d_])*")
 
 
 class TargetWord(NamedTuple):
-    """A word, its tokens from `start` to `stop`, and how many source words had been given to the model by then."""
+    """A word, its tokens from `start` to `stop`, and how many source words had been given to the model by then.
+
+    Args:
+        is_put: It is a term or a literal, shown in the place of what those tokens spell.
+    """
 
     text: str
     joined: bool
     start: int
     stop: int
     read: int
-
-
-class _Forced(NamedTuple):
-    """A word that was put into the target. Its `ids` need not spell it, and if it `is_literal`, it takes no ending."""
-
-    text: str
-    ids: list[int]
-    is_literal: bool
+    is_put: bool = False
 
 
 class SourceWords:
@@ -81,7 +74,6 @@ class SentenceWords(SourceWords):
         self.sentence, self.first_word = sentence, first_word
         self.delivered: list[TargetWord] = []
         self._last_word, self._has_guards = last_word, has_guards
-        self._forced: dict[int, _Forced] = {}  # by the position of the first token
 
     @property
     def source(self) -> list[str]:
@@ -93,7 +85,7 @@ class SentenceWords(SourceWords):
 
     def fork(self, sentence: Sentence) -> "SentenceWords":
         fork = copy(self)
-        vars(fork).update({name: copy(value) for name, value in vars(self).items() if isinstance(value, list | dict)})
+        vars(fork).update({name: copy(value) for name, value in vars(self).items() if isinstance(value, list)})
         fork.sentence = sentence
         return fork
 
@@ -119,41 +111,12 @@ class SentenceWords(SourceWords):
             if stop <= start:
                 continue
             before = target.tokens[last_start:start]
-            for text, joined in self._spelt(before, start, stop):
+            for text, joined in self.codec.write(before, target.tokens[start:stop], self._has_guards):
                 last = words[-1].text if words else self._last_word
-                is_first = not words or start in self._forced and has_unspaced(text[0])
-                words.append(TargetWord(text, joined or (is_first and runs_on(last)), start, stop, read))
+                words.append(TargetWord(text, joined or (not words and runs_on(last)), start, stop, read))
                 last_start = start
             start = stop
         return words[len(self.delivered[-1:]) :]
 
     def deliver(self, words: Sequence[TargetWord]) -> None:
         self.delivered += words
-
-    def was_forced(self, word: TargetWord) -> bool:
-        tokens = self.sentence.target.tokens
-        return any(
-            at <= word.start < at + len(ids) and tokens[at : at + len(ids)] == ids
-            for at, (_, ids, _) in self._forced.items()
-        )
-
-    def force(self, at: int, text: str, is_literal: bool) -> None:
-        """Take back the target from token `at`, and let it go on with `text`."""
-        self._forced = {start: word for start, word in self._forced.items() if start < at}
-        forced: list[int] = []
-        for word in text.split():
-            ids = self.codec.target_ids(word, is_first=not (self.delivered or forced or at))
-            self._forced[at + len(forced)] = _Forced(word, ids, is_literal)
-            forced += ids
-        self.sentence.force(at, forced)
-
-    def _spelt(self, before: list[int], start: int, stop: int) -> list[tuple[str, bool]]:
-        ids = self.sentence.target.tokens[start:stop]
-        words = list(self.codec.write(before, ids, self._has_guards))
-        forced = self._forced.get(start)
-        if forced is None or ids[: len(forced.ids)] != forced.ids:
-            return words
-        ending = self.codec.decode(ids).strip()[len(self.codec.decode(forced.ids).strip()) :].partition("\n")[0]
-        ending = _MORE_OF_A_LITERAL.sub("", ending, count=1) if forced.is_literal else ending
-        (first, _), *others = self.codec.split(forced.text + ending)
-        return [(first, bool(words) and words[0][1]), *others]

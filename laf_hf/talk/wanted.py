@@ -10,13 +10,18 @@ from laf_hf.text.words import join_words
 
 
 class Wanted(NamedTuple):
-    """`source` stands in the source words `start` to `stop`. Any of `forms` will do, and the first is put in."""
+    """`source` stands in the source words `start` to `stop`. Any of `forms` will do, and the first is put in.
+
+    Args:
+        is_in_a_word: It is a number with letters beside it.
+    """
 
     kind: Literal["term", "number", "literal"]
     source: str
     forms: tuple[str, ...]
     start: int
     stop: int
+    is_in_a_word: bool = False
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -50,4 +55,4 @@ def _literals(part: SentenceWords, index: int) -> Iterator[Wanted]:
     else:
         for number in NUMBER.findall(core):
             form = with_separators(number, config.source_lang, config.target_lang)
-            yield Wanted("number", number, (form,), index, index + 1)
+            yield Wanted("number", number, (form,), index, index + 1, any(map(str.isalpha, core)))
