@@ -173,3 +173,16 @@ def test_t5_uses_terms_and_inflects_them(t5_small):
     translator = Translator.from_pretrained(t5_small, target_lang="de")
     [result] = translator.translate("We found a better model.", glossary={"model": "Muster", "better": "tauglich"})
     assert "Muster" in result.text and "tauglich" in result.text and "Modell" not in result.text
+
+
+@pytest.mark.download
+@pytest.mark.parametrize(
+    ("source", "term", "expected"),
+    [
+        ("I have never used a credit card.", "credit card", "Ich habe nie eine Wertmarke verwendet."),
+        ("We have to measure the quality of life.", "quality of life", "Wir müssen die Wertmarke messen."),
+    ],
+)
+def test_a_term_of_several_words_leaves_the_verb_beside_it(t5_small, source, term, expected):
+    translator = Translator.from_pretrained(t5_small, target_lang="de")
+    assert translator.translate(source, glossary={term: "Wertmarke"})[0].text == expected

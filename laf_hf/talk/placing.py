@@ -15,6 +15,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from rich.cells import cell_len
 
 from laf_hf.talk.sentence_words import SentenceWords, TargetWord
 from laf_hf.talk.wanted import Wanted
@@ -26,6 +27,9 @@ from laf_hf.text.words import join_words
 # Chosen with t5-small on the first 200 lines of the terminology set: see docs/glossaries.md.
 _FITS = 0.3  # the fit from which a word stands for something
 _PART_FITS = 0.5  # the attention from which one of its tokens does, as in a compound
+# One source word is seldom several in the target. So a neighbour needs this attention, and this share of its length
+# is enough.
+_FOR_ONE_WORD = (0.6, 0.7)
 _ALIKE = 0.6  # the similarity of spelling from which that counts
 _SHORT, _WEIGHT_OF_SHORT = 3, 0.5  # letters. Such a word is likely an article or a preposition.
 
@@ -63,7 +67,7 @@ class Placing:
         """None if no word stands for it yet."""
         fits = [self._fit(item, word) for word in self._words]
         if max(fits) >= _FITS:
-            return self._widened(item, int(np.argmax(fits)), fits)
+            return self._widened(item, int(np.argmax(fits)))
         peaks = [self._peak(item, word) for word in self._words]
         if item.is_in_a_word:
             return None  # a number in "10-year" or "3rd" is often spelt out, and digits would not fit in
@@ -98,22 +102,32 @@ class Placing:
     def _words_in(self, start: int, stop: int) -> list[TargetWord]:
         return [word for at, word in enumerate(self._all) if self._bounds[at] < stop and start < self._bounds[at + 1]]
 
-    def _widened(self, item: Wanted, best: int, fits: list[float]) -> Place:
-        """A term of several words takes the neighbours that attend to it too, up to the next punctuation."""
+    def _widened(self, item: Wanted, best: int) -> Place:
+        """With the neighbours that attend to it too, until the words are as long as its source.
+
+        Attention alone would take too many: the verb after "Kreditkarte" attends to "credit card" as well.
+        """
         words, start, stop = self._words, best, best + 1
-        most = 1 if item.stop - item.start == 1 else 2 * (item.stop - item.start)
+        least, share = (_FITS, 1) if item.stop - item.start > 1 else _FOR_ONE_WORD
+        length = share * cell_len(item.source.replace(" ", "")) if item.kind == "term" else 0
 
-        def goes_on(at: int, before: int) -> bool:
-            is_free = 0 <= at < len(words) and words[at] not in self._taken and not edges(words[before].text)[2]
-            return is_free and stop - start < most and self._mean(item, words[at]) >= _FITS
+        def reach(edge: int, step: int) -> int | None:
+            """The next neighbour that fits. An article or a preposition is taken only on the way to one."""
+            at = edge + step
+            while 0 <= at < len(words) and words[at] not in self._taken and self._mean(item, words[at]) >= least:
+                if edges(words[min(at, at - step)].text)[2]:
+                    break  # punctuation parts them
+                if not _is_function_word(words[at]):
+                    return at
+                at += step
+            return None
 
-        while goes_on(start - 1, start - 1):
-            start -= 1
-        while goes_on(stop, stop - 1):
-            stop += 1
-        # An article at either end stays.
-        fitting = [at for at in range(start, stop) if fits[at] >= _FITS]
-        return Place(fitting[0], fitting[-1] + 1)
+        while sum(cell_len(word.text) for word in words[start:stop] if not _is_function_word(word)) < length:
+            if not (found := [at for at in (reach(start, -1), reach(stop - 1, 1)) if at is not None]):
+                break
+            at = max(found, key=lambda at: self._mean(item, words[at]))
+            start, stop = min(start, at), max(stop, at + 1)
+        return Place(start, stop)
 
     def _is_left_out(self, item: Wanted, best: float) -> bool:
         """Otherwise a delivered word translates the term, and to add it far from there would only confuse."""
@@ -171,3 +185,7 @@ class Placing:
                 weights = weights[: len(owners)]
                 shares.append(float(weights[(start <= owners) & (owners < stop)].sum() / (weights.sum() + 1e-9)))
         return shares or [0.0]
+
+
+def _is_function_word(word: TargetWord) -> bool:
+    return len(word.text) <= _SHORT and word.text.islower()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from laf_hf.decoding.engine import Engine
 from laf_hf.talk import guards
 from laf_hf.talk.notices import Kind
-from laf_hf.talk.placing import Placing
+from laf_hf.talk.placing import Place, Placing
 from laf_hf.talk.sentence_words import SentenceWords, TargetWord
 from laf_hf.talk.wanted import Wanted, find_wanted
 from laf_hf.talk.work import Work, decoding
@@ -111,16 +111,19 @@ class Review:
                 return None
             ending = ""
             if item.kind == "term" and place.stop > place.start:
-                ending = yield from self._ending(engine, item, words[place.start], words[place.stop :])
+                ending = yield from self._ending(engine, item, words, place)
             new = [*new[: place.start], *placing.shown(item, place, ending), *new[place.stop :]]
             restored += [item.source] * (item.kind != "term")
         for text in restored:
             self._report("restored", text)
         return new
 
-    def _ending(self, engine: Engine, item: Wanted, first: TargetWord, after: list[TargetWord]) -> Work[str]:
-        """What the model adds to a term that it is made to write from `first` on, if it then goes on as before."""
-        form = item.forms[0]
+    def _ending(self, engine: Engine, item: Wanted, words: list[TargetWord], place: Place) -> Work[str]:
+        """What the model adds to a term that it is made to write at `place`, if its own word ended so too.
+
+        It must then go on as before, or the letters may be the start of something else.
+        """
+        form, first, own, after = item.forms[0], words[place.start], words[place.stop - 1], words[place.stop :]
         if form.casefold() == item.source.casefold() or has_unspaced(form):
             return ""  # a name stays as it is
         ids = self.part.codec.target_ids(form, is_first=first.start == 0)
@@ -129,7 +132,7 @@ class Review:
         texts = [edges(word.text)[1] for word in trial.undelivered() if word.start >= first.start]
         last, *following = texts[len(others) :] or [""]
         ending = last.removeprefix(stem)
-        is_inflection = last.startswith(stem) and ending.isalpha() and len(ending) <= _LONGEST_ENDING
+        is_inflection = last.startswith(stem) and edges(own.text)[1].endswith(ending) and len(ending) <= _LONGEST_ENDING
         return ending if is_inflection and following[:1] == [edges(word.text)[1] for word in after[:1]] else ""
 
     def _concluded(self, new: Sequence[TargetWord]) -> Sequence[TargetWord]:
