@@ -26,7 +26,7 @@ class Forgetful(CausalLMBackend):
 def streamed(translator: Translator, line: str, settings: dict[str, Any], backend: Callable) -> tuple[float, str]:
     with patch("laf_hf.runtime.stock.CausalLMBackend", backend):
         began = perf_counter()
-        [result] = translator.translate(line, **settings)
+        [result] = translator.translate(line, repair=False, guards=False, **settings)
         return perf_counter() - began, result.text
 
 

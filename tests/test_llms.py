@@ -168,7 +168,8 @@ def test_only_the_translation_comes_out(tokenizer, answer):
     ],
 )
 def test_a_translation_that_looks_like_chatter_stays(source, answer):
-    assert stock.parrot(answer, source_lang="de", target_lang="en").translate(source)[0].text == answer
+    translator = stock.parrot(answer, source_lang="de", target_lang="en")
+    assert translator.translate(source, policy="full")[0].text == answer  # a parrot would answer before the colon
 
 
 @pytest.mark.parametrize(

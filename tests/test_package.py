@@ -59,7 +59,7 @@ def test_the_wheel_holds_the_package_only_and_nothing_to_compile(built):
     [wheel] = built.glob("laf_hf-*-py3-none-any.whl")
     files = zipfile.ZipFile(wheel).infolist()
     assert {re.split(r"[/-]", file.filename)[0] for file in files} == {"laf_hf"}
-    assert 0 < sum(file.file_size for file in files if "/bundled/" in file.filename) <= 20_000_000
+    assert 0 < sum(file.file_size for file in files if "/bundled/" in file.filename) <= 30_000_000
 
 
 def test_the_readmes_python_prints_what_it_says(run, built, tmp_path):

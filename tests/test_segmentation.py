@@ -120,11 +120,11 @@ def test_nothing_is_dropped_and_nothing_grows(segmentation):
     translator = Translator.from_pretrained(toy.FORMAT_1)
     translator.config.max_source_length = 7
     stream, words, sizes = translator.stream(wait_k=2, segmentation=segmentation), [], []
-    for _ in range(4):
-        words += spoken(stream, " ".join(toy.GERMAN * 12))
+    for _ in range(3):  # each round is a whole number of the longest sentences
+        words += spoken(stream, " ".join(toy.GERMAN * 20))
         caches = stream._talk.engine.backend.decoder.caches
         sizes.append((footprint(stream._talk), caches[0].data.shape))
-    assert texts([*words, *stream.flush()]) == toy.ENGLISH * 48
+    assert texts([*words, *stream.flush()]) == toy.ENGLISH * 60
     assert sizes[-1][0] < sizes[0][0] + 1000 and sizes[-1][1] == sizes[0][1]
 
 

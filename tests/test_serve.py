@@ -212,6 +212,7 @@ def test_post_equals_translate(server, learned):
     status, reply = server.http("/translate", {"text": lines, "wait_k": 2})
     results = learned.translate(lines, wait_k=2)
     expected = [{"text": one.text, "delays": one.delays, "finish_reason": one.finish_reason} for one in results]
+    expected[2]["notices"] = [vars(notice) for notice in results[2].notices]
     assert (status, reply) == (200, {"translations": expected})
 
 

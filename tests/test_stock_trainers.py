@@ -34,7 +34,7 @@ def test_predict_with_generate_equals_translate(tmp_path, labelled):
     tokenizer = translator.tokenizer
     pairs = [*toy.pairs(4), (" ".join(toy.GERMAN * 2), " ".join(toy.ENGLISH * 4))]
     sources = [source for source, _ in pairs]
-    expected = [result.text for result in translator.translate(sources, wait_k=2)]
+    expected = [result.text for result in translator.translate(sources, wait_k=2, guards=False)]
     examples = [tokenizer(source, text_target=target if labelled else None) for source, target in pairs]
     stock = trainer(translator, tmp_path, predict_with_generate=True)
     if not labelled:

@@ -62,7 +62,8 @@ def test_a_study_runs_resumes_and_agrees_with_laf_evaluate(laf, tmp_path, monkey
 
     [run] = with_laf["settings"][1]["runs"]
     model, test = out / "models" / run["model"], ("--source", tmp_path / "test.source", "--reference")
-    laf("evaluate", "--model", model, *test, tmp_path / "test.target", "--wait-k", 3, "--output-dir", tmp_path)
+    flags = "--wait-k", 3, "--no-repair", "--no-guards", "--output-dir", tmp_path
+    laf("evaluate", "--model", model, *test, tmp_path / "test.target", *flags)
     [alone] = json.loads((tmp_path / "scores.json").read_text())
     assert all(run[name] == alone[name] for name in ("BLEU", "chrF", "LAAL", "DAL", "signature"))
 
@@ -195,6 +196,7 @@ def test_the_bootstrap_agrees_with_sacrebleus():
     assert 0 <= found["gain_low"] < found["gain"] < results["BLEU"][0].ci / 2
 
 
+@pytest.mark.usefixtures("model_alone")
 def test_the_oracle_decodes_as_a_model_whose_length_head_is_always_right():
     translator, sources = toy.translator(), [source for source, _ in toy.pairs(12, seed=3)]
     found = {}
