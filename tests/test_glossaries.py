@@ -30,6 +30,8 @@ def pairs(glossary):
         ("a.csv", '\ufeff"Hund","wolfhound"\r\n\r\n,\r\ngrüne Wiese, village common'),
         ("a.csv", "sep=;\nOur terms;;\nNote;TARGET;Source\n;wolfhound;Hund\nx, y;village common;grüne Wiese\n"),
         ("a.csv", "English,French,German\nwolfhound,chien,Hund\nvillage common,pré,grüne Wiese\n"),
+        ("a.csv", 'source,target,note\nHund,wolfhound,"one,\ntwo"\n"grüne\tWiese",village common\0\n'),
+        ("a.tsv", 'source\ttarget\tnote\nHund\twolfhound\t"stray\ngrüne Wiese\tvillage common\n'),
         ("a.txt", "# terms\nHund -> wolfhound\ngrüne  Wiese => village common\n"),
         ("a.md", "| de | en |\n|---|---|\n| Hund | wolfhound |\n| grüne Wiese | village common |\n"),
         ("a.json", json.dumps(TERMS)),

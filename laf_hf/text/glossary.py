@@ -137,4 +137,4 @@ def _checked(text: str) -> str:
     text.encode()  # refuses a lone surrogate
     if not atoms(text):
         raise ValueError(f"the term {text!r} has no letter or digit")
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(regex.sub(r"\p{Cc}", " ", unicodedata.normalize("NFC", text)).split())

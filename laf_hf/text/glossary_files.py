@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from os import PathLike, fspath
 from typing import Any
 
@@ -68,25 +69,33 @@ def _read(path: str, languages: Languages) -> Glossary:
 
 
 def _rows(lines: list[str], is_csv: bool) -> list[Row]:
-    """By tabs if there are any, and otherwise by the separator that splits the most lines."""
-    lines = ["" if line.startswith(("# ", "sep=")) or _RULE.fullmatch(line) else line for line in lines]
+    """By the separator that splits the most lines. Outside a CSV file, any tab decides for tabs."""
+    lines = ["" if line.startswith(("# ", "sep=", "```")) or _RULE.fullmatch(line) else line for line in lines]
 
     def split(separator: str) -> list[Row]:
         texts = (_ARROW.sub("→", line) if separator == "→" else line for line in lines)
-        # Line by line, so that a stray quotation mark cannot swallow the terms after it.
         texts = (text.strip().strip("|") if separator == "|" else text for text in texts)
-        cells = (next(csv.reader([text], delimiter=separator, skipinitialspace=True), []) for text in texts)
-        rows = ([cell.strip() for cell in row] for row in cells)
-        return [(number, row) for number, row in enumerate(rows, start=1) if any(row)]
+        rows = ((number, [cell.strip() for cell in row]) for number, row in _cells(list(texts), separator))
+        return [(number, row) for number, row in rows if any(row)]
 
     tables = {separator: split(separator) for separator in _SEPARATORS}
     counts = {separator: sum(len(cells) > 1 for _, cells in rows) for separator, rows in tables.items()}
-    separator = "\t" if counts["\t"] else max(counts, key=counts.__getitem__)
+    separator = "\t" if counts["\t"] and not is_csv else max(counts, key=counts.__getitem__)
     rows = tables[separator]
     if separator != "\t" and not is_csv and 0 < 2 * counts[separator] < len(rows):
         number = next(number for number, cells in rows if len(cells) > 1)
         raise ValueError(f"line {number} may be one term or two columns: put it in quotes, or part columns by tabs")
     return rows
+
+
+def _cells(lines: list[str], separator: str) -> list[Row]:
+    """A quoted cell may hold line breaks. But a stray quotation mark must not swallow the terms after it."""
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    try:
+        reader = read([f"{line}\n" for line in lines], strict=True)
+        return [(reader.line_num, cells) for cells in reader]
+    except csv.Error:
+        return [(number, next(read([line]), [])) for number, line in enumerate(lines, start=1)]
 
 
 def _two_columns(rows: list[Row], languages: Languages) -> list[Row]:
