@@ -148,6 +148,7 @@ def test_a_model_without_attention_refuses_the_policies_that_need_it(policy):
         "Sure, I can help with that.\n\neins zwei.",
         "Translation:\n```text\neins zwei.\n```",
         "<think>\n\n</think>\n\neins zwei.",
+        "English: eins zwei.",
     ],
 )
 def test_only_the_translation_comes_out(tokenizer, answer):

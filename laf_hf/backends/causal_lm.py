@@ -93,7 +93,7 @@ class CausalLMBackend(StockBackend[_State]):
 
     def _next_preamble(self, state: _State, first_token: int) -> list[int]:
         """Follow the answer for as long as it may be a preamble, and return it if it is. Most stop at one token."""
-        pattern, ids = preamble_pattern(state.languages.target_lang, state.source_has_colon), [first_token]
+        pattern, ids = preamble_pattern(state.languages, state.source_has_colon), [first_token]
         while len(state.preamble + ids) <= LONGEST_PREAMBLE:
             if not (match := pattern.fullmatch(text := self._tokenizer.decode(ids), partial=True)):
                 break

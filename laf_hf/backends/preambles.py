@@ -5,6 +5,7 @@ from typing import Any
 
 import regex
 
+from laf_hf.backends.base import Prompt
 from laf_hf.text.languages import language_name
 
 THINKING = regex.compile(r"\s*<think>\s*")
@@ -23,8 +24,9 @@ _OFFER = rf"\s*{_YES}(?:i can|i'd|i'll|i will|happy to)\b[^\n]*\n\s*"
 
 
 @cache
-def preamble_pattern(target_lang: str | None, source_has_colon: bool) -> Any:
+def preamble_pattern(languages: Prompt, source_has_colon: bool) -> Any:
     """A pattern for one preamble. Whatever could be the translation of such a source is left out of it."""
+    source_lang, target_lang = languages.source_lang, languages.target_lang
     into_english = target_lang is None or target_lang.partition("-")[0] == "en"
     names = [] if target_lang is None else [language_name(target_lang)]
     forms, openers = [THINKING.pattern, _FENCE], _ENGLISH_OPENERS
@@ -32,6 +34,7 @@ def preamble_pattern(target_lang: str | None, source_has_colon: bool) -> Any:
         forms.append(_OFFER)
     if not source_has_colon:
         names += [] if target_lang is None else [language_name(target_lang, written_in=target_lang)]
+        names += [] if source_lang is None else [language_name(source_lang)]  # a small model repeats that label
         openers += f"|{_OTHER_OPENERS}"
     if not (into_english and source_has_colon):
         forms += [_LABEL, _ANNOUNCEMENT.replace("OPENER", openers)]
