@@ -188,3 +188,10 @@ def test_t5_uses_terms_and_inflects_them(t5_small):
 def test_a_term_of_several_words_leaves_the_verb_beside_it(t5_small, source, term, expected):
     translator = Translator.from_pretrained(t5_small, target_lang="de")
     assert translator.translate(source, glossary={term: "Wertmarke"})[0].text == expected
+
+
+@pytest.mark.download
+def test_a_short_term_inside_a_compound_is_not_put_in_again(t5_small):
+    translator, source = Translator.from_pretrained(t5_small, target_lang="de"), "It was a five day trip."
+    [plain], [guided] = translator.translate(source), translator.translate(source, glossary={"five": "fünf"})
+    assert "fünftägig" in plain.text and guided == plain

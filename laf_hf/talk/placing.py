@@ -9,7 +9,7 @@ other word, and write its own after it: "Mr. Smith Schmidt".
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
@@ -53,6 +53,8 @@ class Placing:
         spaced = [word.text if word.joined else f" {word.text}" for word in self._all]
         self._bounds, text = list(accumulate(map(len, spaced), initial=0)), "".join(spaced)
         self._uses = {item.identity: item.uses(part, text) for item in wanted}
+        for item in wanted:
+            self._uses[item.identity] = sorted([*self._uses[item.identity], *self._compounds(item)])
         self._asked = Counter[tuple[str, ...]]()
         self._taken = {word for word in self._all if word.is_put}  # and those that satisfy something
         self.missing: list[Wanted] = []
@@ -101,6 +103,14 @@ class Placing:
 
     def _words_in(self, start: int, stop: int) -> list[TargetWord]:
         return [word for at, word in enumerate(self._all) if self._bounds[at] < stop and start < self._bounds[at + 1]]
+
+    def _compounds(self, item: Wanted) -> Iterator[tuple[int, int]]:
+        """Where a short term is part of a longer word. Only attention tells "Ligaspiel" from "obligatorisch"."""
+        known = {word for span in self._uses[item.identity] for word in self._words_in(*span)}
+        for at, word in enumerate(self._all) if item.kind == "term" else ():
+            holds_it = word not in known and item.forms[0].casefold() in word.text.casefold()
+            if holds_it and max(self._attention(word, item.start, item.stop)) >= _PART_FITS:
+                yield self._bounds[at], self._bounds[at + 1]
 
     def _widened(self, item: Wanted, best: int) -> Place:
         """With the neighbours that attend to it too, until the words are as long as its source.
