@@ -80,8 +80,8 @@ def test_what_was_meant(language, said, meant):
 @pytest.mark.parametrize(
     ("language", "written"),
     [
-        ("en", "Thank you for coming. Today I will talk about London."),
-        ("en", "What do you think? I think it is a good idea."),
+        ("en", "My name is Peter. I live in London."),
+        ("en", "How does it work? We train a model on the data."),
         ("de", "Vielen Dank. Ich glaube, dass wir eine Lösung brauchen."),
     ],
 )

@@ -10,9 +10,9 @@ from laf_hf.text.speech import capitalised
 
 # The probabilities between which a word waits for the next, by the number of later words seen. After the last pair
 # it waits no more. They were chosen with t5-small on the validation talks: see docs/captions.md.
-_END_IN_DOUBT = ((0.05, 1.0), (0.1, 0.85), (0.25, 0.65))
-_COMMA_IN_DOUBT, _SURE_CASE = 0.3, 0.7  # with no later word
-_END, _COMMA = 0.4, 0.45  # the probabilities at which they are written
+_END_IN_DOUBT = ((0.12, 1.0), (0.15, 0.85), (0.25, 0.7))
+_COMMA_IN_DOUBT, _SURE_CASE = 0.5, 0.6  # with no later word
+_END, _COMMA = 0.5, 0.6  # the probabilities at which they are written
 _LONG, _LONGEST = 30, 60  # words. Between these, a sentence ends on ever less evidence.
 
 
