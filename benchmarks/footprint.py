@@ -15,6 +15,8 @@ from time import perf_counter
 from laf_hf.text.files import read_lines
 
 LAF = [sys.executable, "-m", "laf_hf.cli"]
+ALONE = ["--no-repair", "--no-guards"]
+TRANSLATE = [*LAF, "translate", *ALONE]
 T5 = ["--model=google-t5/t5-small", "--target-lang=de"]
 STARTS = {
     "Bundled": ([], "Ein Hund läuft über die Wiese."),
@@ -55,13 +57,13 @@ def jobs(corpus: Path, folder: Path) -> dict[str, tuple[int, Callable[[int], lis
 
     valid, load = corpus / "valid.de", Path(__file__).with_name("serving_load.py")
     lines = list(read_lines(valid))
-    talk = [*LAF, "translate", "--segmentation=auto"]
+    talk = [*TRANSLATE, "--segmentation=auto"]
     return {
-        "Sentences in a file": (1000, lambda count: [*LAF, "translate", written("file", lines, count)]),
+        "Sentences in a file": (1000, lambda count: [*TRANSLATE, written("file", lines, count)]),
         "Words in a stream": (1000, lambda count: [*talk, written("talk", " ".join(lines).split(), count, " ")]),
         "Live streams, for 20 s": (
             20,
-            lambda count: [sys.executable, load, valid, f"--streams={count}", "--seconds=20"],
+            lambda count: [sys.executable, load, valid, f"--streams={count}", "--seconds=20", *ALONE],
         ),
         "Training pairs, one epoch": (2900, training),
     }
@@ -75,7 +77,7 @@ def main() -> None:
     print("| `laf translate` | First word, s | Peak MB |\n|---|---:|---:|")
     for name in filter(args.only.search, STARTS):
         flags, text = STARTS[name]
-        runs = [measured([*LAF, "translate", *flags], text) for _ in range(_STARTS_TIMED)]
+        runs = [measured([*TRANSLATE, *flags], text) for _ in range(_STARTS_TIMED)]
         first, _, peak = map(median, zip(*runs, strict=True))
         print(f"| {name} | {first:.1f} | {peak:,.0f} |", flush=True)
     print("\n| Job | Sizes | CPU seconds | Peak MB |\n|---|---:|---:|---:|")

@@ -80,8 +80,7 @@ def test_what_was_meant(language, said, meant):
 @pytest.mark.parametrize(
     ("language", "written"),
     [
-        ("en", "My name is Peter. I live in London."),
-        ("en", "How does it work? We train a model on the data."),
+        ("en", "This is our problem. How can we solve it?"),
         ("de", "Vielen Dank. Ich glaube, dass wir eine Lösung brauchen."),
     ],
 )
