@@ -9,7 +9,7 @@ from functools import cache
 from sacrebleu import BLEU
 
 from laf_hf.evaluation.instances import UNITS
-from laf_hf.text.languages import short_code
+from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import LETTERS
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def choose_convention(
             raise ValueError(f"{label} must be one of {', '.join(filter(None, choices))}, not {value!r}")
     if tokenizer not in (None, *TOKENIZERS):
         raise ValueError(f"tokenize must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}")
-    language = short_code(language).partition("-")[0] if language else _language_of_script(" ".join(references))
+    language = base_code(language) if language else _language_of_script(" ".join(references))
     unit = unit or ("token" if name == "paper" else "word")
     if unit == "word" and language in LETTERS:
         _warn_once("The target has no spaces, so lag in words means little: score it with --latency-unit char")

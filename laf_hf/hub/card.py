@@ -15,7 +15,7 @@ from yaml import YAMLError
 
 from laf_hf.configuration_stock import AnyConfig, StockConfig
 from laf_hf.policies.selection import select_policy, setting_name
-from laf_hf.text.languages import short_code
+from laf_hf.text.languages import base_code, short_code
 
 CARD_NAME = "README.md"
 _SCORES = ("BLEU", "chrF", "AL", "LAAL", "DAL")
@@ -94,7 +94,7 @@ def _network_facts(config: AnyConfig) -> dict[str, str]:
 
 def _metadata(config: AnyConfig, title: str) -> ModelCardData:
     card = config.card
-    codes = [short_code(code).partition("-")[0] for code in (config.source_lang, config.target_lang) if code]
+    codes = [base_code(code) for code in (config.source_lang, config.target_lang) if code]
     results = [
         EvalResult(
             task_type="translation",

@@ -50,7 +50,8 @@ class Disfluencies(Stage):
     def __init__(self, language: str | None) -> None:
         habits = _HABITS.get(language or "", _Habits())
         self._language = language
-        self._stuttered, self._objects, self._verbs = (frozenset(words.split()) for words in habits[1:])
+        self._stuttered = frozenset(habits.stuttered.split())
+        self._objects, self._verbs = frozenset(habits.objects.split()), frozenset(habits.verbs.split())
         self._last = ("", "")  # the words that were released last
         self._after_filler = self._owes_capital = False
 

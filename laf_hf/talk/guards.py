@@ -54,9 +54,10 @@ def mend_run_on(part: SentenceWords, new: Sequence[TargetWord], report: Report) 
     source, size = _columns(part.words), _columns([word for word in part.delivered if not word.is_put])
     last = part.delivered[-1].text if part.delivered else ""
     for index, word in enumerate(new):
-        opens = size > _RATIO_AT_A_STOP * source and ends_sentence([], last, part.codec.config.target_lang)
-        size, last = size + _columns([word]), word.text if any(map(str.isalnum, word.text)) else last + word.text
-        if (opens and any(map(str.isalnum, word.text))) or size > _RATIO * source + _MARGIN:
+        is_word = any(map(str.isalnum, word.text))  # a closing quotation mark opens no sentence
+        opens = is_word and size > _RATIO_AT_A_STOP * source and ends_sentence([], last, part.codec.config.target_lang)
+        size, last = size + _columns([word]), word.text if is_word else last + word.text
+        if opens or size > _RATIO * source + _MARGIN:
             report("run-on", join_words(new[index:])[:80])
             (part.sentence.stop if part.is_finished else part.sentence.wait)(word.start)
             return True

@@ -33,7 +33,6 @@ class Review:
         self.wanted: list[Wanted] = []
         self.found: dict[tuple[Kind, str], bool] = {}
         self._settled = 0  # source words in which `wanted` has been looked for
-        self._retries = Counter[str]()
 
     @property
     def terms(self) -> tuple[tuple[str, str], ...]:
@@ -58,14 +57,14 @@ class Review:
         return news
 
     def new_words(self, engine: Engine) -> Work[Sequence[TargetWord]]:
-        part, self._retries = self.part, Counter()
+        part, retries = self.part, Counter[str]()
         while True:
             yield from decoding(part.sentence)
             new = part.undelivered()
-            if (shown := (yield from self._corrected(engine, new)) if new else new) is not None:
+            if (shown := (yield from self._corrected(engine, new, retries)) if new else new) is not None:
                 return self._concluded(shown)
 
-    def _corrected(self, engine: Engine, new: list[TargetWord]) -> Work[list[TargetWord] | None]:
+    def _corrected(self, engine: Engine, new: list[TargetWord], retries: Counter[str]) -> Work[list[TargetWord] | None]:
         """The words to show. None if it has taken some back, so that the sentence must decode again."""
         part, sentence = self.part, self.part.sentence
         if self._has_guards and not guards.has_letters(part):
@@ -80,13 +79,13 @@ class Review:
         if not part.is_finished and (missing or (self._has_guards and guards.wants_outlook(part, new))):
             ahead = yield from _as_if_ended(engine, part)
             outlook = [word for word in ahead.undelivered() if word.start >= new[-1].stop]
-        if self._has_guards and guards.mend_loop(part, new, outlook, self._retries["loop"], self._report):
-            self._retries["loop"] += 1
+        if self._has_guards and guards.mend_loop(part, new, outlook, retries["loop"], self._report):
+            retries["loop"] += 1
             return None
         if self._has_guards and guards.mend_run_on(part, new, self._report):
             return None
-        if (spare := placing.doubled()) and self._retries["doubled"] < _RETRIES:
-            self._retries["doubled"] += 1
+        if (spare := placing.doubled()) and retries["doubled"] < _RETRIES:
+            retries["doubled"] += 1
             sentence.ban(spare.start)
             return None
         return (yield from self._placed(engine, ahead, missing, new, outlook))

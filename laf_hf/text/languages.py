@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import lru_cache
+from typing import overload
 
 from langcodes import Language, tag_is_valid
 
@@ -17,6 +18,10 @@ def short_code(code: str) -> str:
     return name if language.script in (None, Language.get(name).maximize().script) else f"{name}-{language.script}"
 
 
+@overload
+def base_code(code: str) -> str: ...
+@overload
+def base_code(code: str | None) -> str | None: ...
 def base_code(code: str | None) -> str | None:
     """`zh` for `zh-TW`: the language alone."""
     return code and short_code(code).partition("-")[0]
@@ -24,7 +29,7 @@ def base_code(code: str | None) -> str | None:
 
 def is_single_language(code: str) -> bool:
     """Whether `code` has a two-letter form. Codes of language groups have none."""
-    return len(short_code(code).partition("-")[0]) == 2
+    return len(base_code(code)) == 2
 
 
 def choose_language(side: str, asked: str | None, choices: Collection[str]) -> str:

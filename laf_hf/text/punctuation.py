@@ -88,7 +88,7 @@ def _abbreviations(language: str | None) -> tuple[set[str], set[str]]:
     """Moses' lists. Those of languages that write ordinals with a stop hold the numbers too."""
     from sacremoses.corpus import NonbreakingPrefixes  # slow to import
 
-    languages = [str(base_code(language))] if language else ["de", "en"]
+    languages = [base_code(language)] if language else ["de", "en"]
     entries = {entry for code in languages for entry in NonbreakingPrefixes().words(code)}
     before_numbers = {entry.removesuffix(_BEFORE_NUMBERS) for entry in entries if entry.endswith(_BEFORE_NUMBERS)}
     entries |= {entry for code in languages for entry in _ALSO_ABBREVIATED.get(code, "").split()}
