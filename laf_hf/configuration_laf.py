@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 
 from laf_hf.backbone import Backbone
 
-FORMAT_VERSION = 2  # adds monotonic attention. A model without it is still saved as format 1
+FORMAT_VERSION = 3
 MONOTONIC_SCHEDULES = ("mma-il", "mma-h")
 SCHEDULES = ("wait-k", "multipath", "full", *MONOTONIC_SCHEDULES)
 UNITS = ("word", "token")
@@ -59,6 +59,9 @@ class LafConfig(PreTrainedConfig):
         backbone: The layout of a converted network, as in `Backbone`. Its vocabulary marks the starts of words.
         source_prefix_ids, target_prefix_ids: A task text or language tag. It is always there, and counts for no lag.
         open_suffix_ids: What a bidirectional encoder sees after a source that has not ended.
+        future_vectors: How many learned vectors it sees there instead. `laf adapt` sets this and the next two.
+        risk_head: The model can tell a drafted unit's risk, as the policy `learned` needs.
+        pace: The source units that usually come to a target unit.
         card: What the model card says of the model's origin and scores.
     """
 
@@ -104,6 +107,9 @@ class LafConfig(PreTrainedConfig):
     source_prefix_ids: list[int] = field(default_factory=list)
     target_prefix_ids: list[int] = field(default_factory=list)
     open_suffix_ids: list[int] = field(default_factory=list)
+    future_vectors: int = 0
+    risk_head: bool = False
+    pace: float | int = 1.0
     card: dict[str, Any] = field(default_factory=dict)
 
     policy: str | None = None
@@ -172,6 +178,11 @@ class LafConfig(PreTrainedConfig):
         """The most tokens that may be written from `source_tokens` tokens of source."""
         return int(self.max_length_ratio * source_tokens) + self.max_length_margin
 
+    def raise_format(self) -> None:
+        """Name the oldest format that holds this model, so that older releases open whatever they can."""
+        needed = 3 if self.future_vectors or self.risk_head else 2 if self.monotonic else 1
+        self.format_version = max(self.format_version, needed)
+
     def validate_format(self) -> None:
         if self.format_version > FORMAT_VERSION:
             raise ValueError(
@@ -185,16 +196,18 @@ class LafConfig(PreTrainedConfig):
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         if self.monotonic and self.encoder != "causal":
             raise ValueError(f"{self.schedule} needs the causal encoder: a head cannot stay at a state that changes")
+        if self.future_vectors and self.encoder == "causal":
+            raise ValueError("future_vectors need the bidirectional encoder: a causal one does not look ahead")
 
     def validate_ranges(self) -> None:
         sizes = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
         least = dict.fromkeys((*sizes, "wait_k", "max_length_margin", "format_version"), 1)
         least |= {"max_source_length": 2, "max_length_ratio": 0, "length_loss_weight": 0}
-        least |= {"latency_weight": 0, "variance_weight": 0, "stop_noise": 0}
+        least |= {"latency_weight": 0, "variance_weight": 0, "stop_noise": 0, "future_vectors": 0, "pace": 0}
         for name, bound in least.items():
             if not getattr(self, name) >= bound:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
-        for name in ("length_loss_weight", "latency_weight", "variance_weight", "stop_noise", "stop_bias"):
+        for name in ("length_loss_weight", "latency_weight", "variance_weight", "stop_noise", "stop_bias", "pace"):
             if not math.isfinite(getattr(self, name)):
                 raise ValueError(f"{name} must be finite, not {getattr(self, name)}")
         below = dict.fromkeys(("pad_token_id", "decoder_start_token_id", "eos_token_id"), self.vocab_size)

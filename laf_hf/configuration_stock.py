@@ -11,7 +11,8 @@ from huggingface_hub.errors import StrictDataclassError
 from laf_hf.configuration_laf import LafConfig
 
 SETTINGS_NAME = "laf_config.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_ADDED_IN_FORMAT_2 = ("risk_head", "pace")  # a model with no risk head is still saved as format 1
 _MEASURED_AT_LOAD = ("max_source_length", "target_capacity", "preface_capacity", "gives_attention")
 
 
@@ -41,6 +42,8 @@ class StockConfig:
     wait_k: int = 3
     max_length_ratio: float | int = 3.0  # a pretrained vocabulary may split the target far more finely than the source
     max_length_margin: int = 10
+    risk_head: bool = False
+    pace: float | int = 1.0
     card: dict[str, Any] = field(default_factory=dict)
 
     max_source_length: int = 256
@@ -52,8 +55,9 @@ class StockConfig:
         return min(int(self.max_length_ratio * source_tokens) + self.max_length_margin, self.target_capacity)
 
     def to_json_string(self) -> str:
-        stored = {name: value for name, value in asdict(self).items() if name not in _MEASURED_AT_LOAD}
-        return json.dumps({"format_version": _FORMAT_VERSION} | stored, indent=2) + "\n"
+        left_out = _MEASURED_AT_LOAD + (() if self.risk_head else _ADDED_IN_FORMAT_2)
+        stored = {name: value for name, value in asdict(self).items() if name not in left_out}
+        return json.dumps({"format_version": 2 if self.risk_head else 1} | stored, indent=2) + "\n"
 
     def save(self, folder: str | Path) -> None:
         Path(folder, SETTINGS_NAME).write_text(self.to_json_string(), encoding="utf-8")
@@ -62,11 +66,11 @@ class StockConfig:
     def load(cls, path: str | Path) -> "StockConfig":
         try:
             stored = dict(json.loads(Path(path).read_bytes()))
-            if (version := stored.pop("format_version", None)) == _FORMAT_VERSION:
+            if (version := stored.pop("format_version", None)) in range(1, _FORMAT_VERSION + 1):
                 return cls(**stored)
         except (ValueError, TypeError, StrictDataclassError) as error:
             raise ValueError(f"{path} is damaged: {error}") from error
-        raise ValueError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
+        raise ValueError(f"{path} has format {version} and this laf-hf reads up to {_FORMAT_VERSION}: upgrade laf-hf")
 
 
 AnyConfig = LafConfig | StockConfig

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, GenerationMixin, PreTrainedModel, Pre
 from transformers.utils import ModelOutput
 
 from laf_hf.backends.native.backend import NativeBackend
-from laf_hf.configuration_laf import FORMAT_VERSION, LafConfig
+from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding import generation
 from laf_hf.decoding.options import merge_options
 from laf_hf.hub.card import write_card
@@ -81,8 +81,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
 
     def __init__(self, config: LafConfig) -> None:
         config.validate()  # overrides given to from_pretrained have not been checked yet
-        if config.monotonic:
-            config.format_version = FORMAT_VERSION
+        config.raise_format()
         super().__init__(config)
         self.model = Transformer(config)
         # Until `mark_words` is called, each token is a word.
@@ -261,6 +260,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:
         """Save as usual, with a model card and the shim that `trust_remote_code=True` loads."""
         self.config.auto_map = AUTO_MAP
+        self.config.raise_format()
         push = kwargs.pop("push_to_hub", False)
         upload = {name: kwargs.pop(name) for name in _UPLOAD_OPTIONS if push and name in kwargs}
         if is_main_process:

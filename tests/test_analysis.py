@@ -20,7 +20,7 @@ from laf_hf.analysis.traces import Trace, trace
 from laf_hf.analysis.word_order import align, inversions, read_links
 from laf_hf.evaluation.instances import Instance
 from laf_hf.policies import MMA, Confidence, WaitK
-from laf_hf.train.adapting import adapted
+from laf_hf.train.fine_tuning import with_settings
 
 
 def by_hand(source_words, delays, lengths, target_words=(), read=(), future=()):
@@ -128,7 +128,7 @@ def test_other_models_attend_only_to_what_was_read_or_predicted(pretrained, kind
         translator, policy = toy.translator(schedule=kind, stop_bias=2), MMA()
     else:
         plain, policy = originals.converted(pretrained(kind)), WaitK(1)
-        translator = Translator(adapted(plain.model, {"length_aware": True}), plain.tokenizer)
+        translator = Translator(with_settings(plain.model, {"length_aware": True}), plain.tokenizer)
         translator.model.model.future_gate.gates.data.fill_(0.5)
     [found] = trace(translator, lines("one two three four"), policy)
     places = np.arange(found.future.shape[1])

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from laf_hf import Translator
 from laf_hf.text.encoding import encode
 from laf_hf.text.vocabulary import stored_vocabulary
-from laf_hf.train.adapting import adapted
 from laf_hf.train.batches import Collator
+from laf_hf.train.fine_tuning import with_settings
 from laf_hf.train.prefixes import cut_pair
 from laf_hf.train.waiting import supported_labels
 
@@ -37,7 +37,7 @@ def test_new_parts_are_listed_and_change_nothing_at_first(pretrained, name, capl
     plain = originals.converted(pretrained(name))
     torch.manual_seed(0)
     with caplog.at_level(logging.INFO, "laf_hf"):
-        model = adapted(plain.model, {"length_aware": True}).eval()
+        model = with_settings(plain.model, {"length_aware": True}).eval()
     assert "length_head.hidden.weight" in caplog.text and "future_gate.gates" in caplog.text
     assert all(torch.equal(tensor, model.state_dict()[key]) for key, tensor in plain.model.state_dict().items())
     batch = plain.tokenizer(["one two three four"], text_target=["eins zwei drei vier"], return_tensors="pt")

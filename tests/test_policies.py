@@ -15,7 +15,7 @@ from laf_hf import Translator
 from laf_hf.policies import Action, AlignAtt, Confidence, LocalAgreement, Policy, Progress, Stability, Unit, WaitK
 from laf_hf.text.encoding import encode
 from laf_hf.text.vocabulary import stored_vocabulary
-from laf_hf.train.adapting import adapted
+from laf_hf.train.fine_tuning import with_settings
 
 pytestmark = pytest.mark.usefixtures("model_alone")
 POLICIES = [WaitK(2), Confidence(0.05, max_lag=3), LocalAgreement(1), AlignAtt(1), Stability(0.5)]
@@ -38,7 +38,7 @@ def translators(pretrained):
             short["schedule"], encoder = encoder, "causal"
         plain = originals.converted(pretrained(name))
         torch.manual_seed(0)
-        model = adapted(plain.model, short | {"length_aware": True, "encoder": encoder or "bidirectional"})
+        model = with_settings(plain.model, short | {"length_aware": True, "encoder": encoder or "bidirectional"})
         with torch.no_grad():
             model.model.future_gate.gates.fill_(0.5)
             model.model.length_head.output.weight[30:] = 0

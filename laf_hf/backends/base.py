@@ -1,7 +1,7 @@
 """The seam between the engine, which decides what to decode, and a backend, which runs a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
@@ -103,13 +103,15 @@ class Backend(ABC):
         replays: A READ changes the states of the target so far, so the next `score` computes them all again.
         batch_size: How many sentences are worth decoding together.
         most_tokens: From the source tokens read to the most target tokens that may be written.
+        risk: From a drafted unit's signals to its risk, if the model has a risk head.
     """
 
     replays = True
     batch_size = 1
+    risk: Callable[[np.ndarray], float] | None = None
 
     def __init__(self, config: AnyConfig, vocabulary: Vocabulary) -> None:
-        self.vocabulary, self.gives_attention = vocabulary, config.gives_attention
+        self.vocabulary, self.gives_attention, self.pace = vocabulary, config.gives_attention, config.pace
         self.most_tokens = cache(config.max_target_length)  # a Transformers config takes microseconds to read
 
     @abstractmethod

@@ -14,6 +14,7 @@ _COMMANDS = {
     "translate": "Translate a file, or standard input as it arrives",
     "serve": "Serve live streams over WebSocket, and a caption page",
     "convert": "Save a pretrained translator as a laf-hf model",
+    "adapt": "Teach a translator to stream with less lag, from source text alone",
     "train": "Train a model from flags or a YAML recipe",
     "train-punctuator": "Learn to restore case and punctuation in a language's bare text",
     "train-segmenter": "Learn only where the sentences of bare text end, in a minute",

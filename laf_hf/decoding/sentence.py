@@ -5,10 +5,12 @@ from copy import copy, deepcopy
 from dataclasses import dataclass
 from enum import Enum, auto
 
+import numpy as np
 from torch import Tensor
 
 from laf_hf.backends.base import Backend, Needs, Prompt, Slot
 from laf_hf.decoding.reader import Reader
+from laf_hf.decoding.risk import risk_signals
 from laf_hf.decoding.target import Proposal, Spell, Step, Target
 from laf_hf.policies.base import Action, Policy, Progress, check_count
 from laf_hf.policies.selection import head_threshold
@@ -82,12 +84,15 @@ class Sentence:
         max_tokens: int | None = None,
     ) -> None:
         self.vocabulary, self._replays, self._most_tokens = backend.vocabulary, backend.replays, backend.most_tokens
-        self._gives_attention = backend.gives_attention
+        self._gives_attention, self._risk, self._pace = backend.gives_attention, backend.risk, backend.pace
         self.settings, self.policy, self.source = settings, settings.policy, source
         self._prefix, self._max_tokens = [*self.vocabulary.tag, *prefix], max_tokens
         self._given = len(self._prefix)  # tokens that the bound on output does not count
-        self.asks = asks = frozenset(self.policy.needs)
-        self.target = Target(self.vocabulary, asks - {"predicted_length"}, settings.spell)
+        asks = frozenset(self.policy.needs)
+        self.target = Target(self.vocabulary, asks - {"predicted_length", "risk"}, settings.spell)
+        if "risk" in asks:
+            asks |= {"probability", "attention"} if backend.gives_attention else {"probability"}
+        self.asks = asks
         self.needs = Needs(bool(asks & {"attended", "attention"}), "state" in asks, head_threshold(self.policy))
         self.phase = Phase.READING
         self.slot: Slot = -1
@@ -114,6 +119,15 @@ class Sentence:
         """How many more tokens may be written from the source read so far."""
         bound = self._given + self._most_tokens(self.source.tokens)
         return min(bound, self._max_tokens or bound) - len(self.target.tokens)
+
+    @property
+    def lag(self) -> float:
+        return self.source.units - self._pace * self.target.written
+
+    def risk(self, signals: np.ndarray) -> float:
+        """That of the open unit. `laf adapt` overrides this, to gather what the head is trained on."""
+        assert self._risk is not None
+        return self._risk(signals)
 
     def fork(self) -> "Sentence":
         fork = copy(self)
@@ -145,7 +159,7 @@ class Sentence:
             self._close_unit()  # the sentence goes on, as after "Mr."
             return
         if self._shows_end_of_word(proposal, ends_early):
-            self._close_unit(proposal.boundary)
+            self._close_unit(proposal, peek_ends=ends)
             if not self._keeps_first_piece():
                 return
         if ends_early:
@@ -221,6 +235,7 @@ class Sentence:
             tokens_read=source.tokens,
             predicted_length=self.length if "predicted_length" in self.asks else None,
             memory=self._memory,
+            lag=self.lag,
         )
 
     def _forced(self, proposal: Proposal) -> Proposal:
@@ -276,13 +291,17 @@ class Sentence:
     def _has_full_stop_that_source_lacks(self) -> bool:
         return not self.source.finished and self.target.open_unit_has_full_stop and not self.source.ends_in_full_stop
 
-    def _close_unit(self, boundary: float = 1.0) -> None:
+    def _close_unit(self, peek: Proposal | None = None, peek_ends: bool = False) -> None:
         """The open unit is whole: let the policy decide."""
-        self.target.close_unit(boundary, self.source.units)
+        read, risk = self.source.units, None
+        if "risk" in self.asks:
+            risk = self.risk(risk_signals(self.target, peek, peek_ends, read, self.lag))
+        self.target.close_unit(peek.boundary if peek else 1.0, read, risk)
         is_open = not self.source.finished
         action = self.policy.decide(self._progress()) if is_open else Action.WRITE
         if action is Action.WRITE:
             self.target.commit(self.source.chunks)
+            self.target.read_at_commit = read
             self.phase = Phase.ASKING if is_open else Phase.DRAFTING
         elif action is Action.READ:
             self._drop_draft()

@@ -53,13 +53,14 @@ class Target:
     Attributes:
         steps: One for each of `tokens`.
         committed, written: The committed part, in tokens and in units.
+        read_at_commit: The source units read at the last commit.
         open_unit: The proposals behind the tokens of the open unit.
     """
 
     def __init__(self, vocabulary: Vocabulary, needs: Collection[str], spell: Spell | None) -> None:
         self.tokens: list[int] = []
         self.steps: list[Step] = []
-        self.committed = self.written = 0
+        self.committed = self.written = self.read_at_commit = 0
         self.word_ends: list[WordEnd] = []
         self.draft: tuple[Unit, ...] = ()
         self.open_unit: list[Proposal] = []
@@ -79,6 +80,11 @@ class Target:
     def open_unit_has_full_stop(self) -> bool:
         return any(self._vocabulary.target.stops[proposal.token] for proposal in self.open_unit)
 
+    @property
+    def open_unit_repeats(self) -> int:
+        tokens = tuple(proposal.token for proposal in self.open_unit)
+        return self._dropped[0].repeats + 1 if self._dropped and self._dropped[0].tokens == tokens else 0
+
     def fork(self) -> "Target":
         fork = copy(self)
         vars(fork).update({name: list(value) for name, value in vars(self).items() if isinstance(value, list)})
@@ -93,14 +99,13 @@ class Target:
         """The language tag is no unit, so no policy is asked about it and it counts for no lag."""
         self.committed, self.open_unit = len(self.tokens), []
 
-    def close_unit(self, boundary: float, units_read: int) -> None:
+    def close_unit(self, boundary: float, units_read: int, risk: float | None) -> None:
         """Add the open unit to the draft. `boundary` is the probability that it does end here."""
-        tokens = tuple(proposal.token for proposal in self.open_unit)
-        repeats = self._dropped[0].repeats + 1 if self._dropped and self._dropped[0].tokens == tokens else 0
+        tokens, repeats = tuple(proposal.token for proposal in self.open_unit), self.open_unit_repeats
         self._dropped = self._dropped[1:] if repeats else ()
         fields: dict[str, Any] = {"probability": None, "attended": None}
         fields |= {need: self._signal(need, boundary, units_read) for need in self._needs}
-        self.draft += (Unit(tokens, repeats=repeats, **fields),)
+        self.draft += (Unit(tokens, repeats=repeats, risk=risk, **fields),)
         self.open_unit = []
 
     def drop_draft(self) -> None:
@@ -144,7 +149,8 @@ class Target:
             case "distribution":
                 return torch.stack([proposal.scores for proposal in proposals]).softmax(-1)
             case "attention":
-                return torch.stack([_by_unit(proposal.signals.alignment, units_read) for proposal in proposals])
+                rows = [attention_by_unit(proposal.signals.alignment, units_read) for proposal in proposals]
+                return torch.from_numpy(np.stack(rows)).float()
             case "state":
                 return torch.stack([proposal.signals.state for proposal in proposals])
 
@@ -158,6 +164,6 @@ def _peak(alignment: Alignment) -> int:
     return int(alignment.units[int(alignment.weights.argmax())]) if len(alignment.weights) else 1
 
 
-def _by_unit(alignment: Alignment, units_read: int) -> Tensor:
-    sums = np.bincount(np.asarray(alignment.units, dtype=int), alignment.weights, minlength=units_read + 1)
-    return torch.from_numpy(sums[1:]).float()
+def attention_by_unit(alignment: Alignment, units_read: int) -> np.ndarray:
+    """The weight on each source unit, [units_read]."""
+    return np.bincount(np.asarray(alignment.units, dtype=int), alignment.weights, minlength=units_read + 1)[1:]

@@ -1,7 +1,8 @@
 """The model card, written from the config.
 
 `config.card` may hold `base_model`, `license`, `data` (file and data set names), `steps`, `tags`, and `curve`:
-rows of scores, with `curve_data` naming the pairs that they were measured on.
+rows of scores, with `curve_data` naming the pairs that they were measured on. `laf adapt` adds `adaptation`,
+with its own `data`, `steps` and `curve`, and the number of sentences `held_back` for that curve.
 """
 
 import hashlib
@@ -60,6 +61,7 @@ def _card(config: AnyConfig, name: str) -> str:
         "Base model": card.get("base_model", "none"),
         "Licence": card.get("license", "not stated"),
         **_network_facts(config),
+        **_adaptation_facts(config),
         "Default policy": f"{setting_name(select_policy(config))}, counted in {config.unit}s",
     }
     parts = [
@@ -75,7 +77,8 @@ def _card(config: AnyConfig, name: str) -> str:
         "    print(word, [item.text for item in stream.push(word)])\n"
         "print([item.text for item in stream.flush()])\n```",
         "## Quality against lag",
-        *_curve(card),
+        *(_curve(card) if "curve" in card or "adaptation" not in card else []),
+        *(_adaptation_curve(card["adaptation"]) if "adaptation" in card else []),
     ]
     return "\n\n".join(parts) + "\n\n"
 
@@ -90,6 +93,13 @@ def _network_facts(config: AnyConfig) -> dict[str, str]:
         "Encoder": config.encoder,
         "Length-aware": "yes" if config.length_aware else "no",
     }
+
+
+def _adaptation_facts(config: AnyConfig) -> dict[str, str]:
+    if not (adaptation := config.card.get("adaptation")):
+        return {}
+    parts = "future vectors and a risk head" if getattr(config, "future_vectors", 0) else "a risk head"
+    return {"Adaptation": f"{parts}, from {adaptation['steps']} steps of laf adapt on {', '.join(adaptation['data'])}"}
 
 
 def _metadata(config: AnyConfig, title: str) -> ModelCardData:
@@ -124,12 +134,25 @@ def _metadata(config: AnyConfig, title: str) -> ModelCardData:
 def _curve(card: dict[str, Any]) -> list[str]:
     if not card.get("curve"):
         return ["Not measured. `laf evaluate` measures it on your own data."]
-    rows = [("Setting", *_SCORES), ("---", *["---:"] * len(_SCORES))]
-    rows += [(_plain(row["setting"]), *(str(row.get(score, "-")) for score in _SCORES)) for row in card["curve"]]
     return [
         f"Greedy decoding on {_plain(card['curve_data'])}. Scores are sacreBLEU's; lags are in source words.",
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        _table(card["curve"], ["setting"]),
     ]
+
+
+def _adaptation_curve(adaptation: dict[str, Any]) -> list[str]:
+    return [
+        f"Before and after adaptation, on {adaptation['held_back']} source sentences that were held back. "
+        "BLEU and chrF are against the model's own whole sentences, so they show closeness, and count a synonym as a "
+        "mistake. Lags are in source words. `laf evaluate` scores against real references.",
+        _table(adaptation["curve"], ["stage", "setting"]),
+    ]
+
+
+def _table(curve: list[dict[str, Any]], labels: list[str]) -> str:
+    rows = [(*map(str.capitalize, labels), *_SCORES), (*["---"] * len(labels), *["---:"] * len(_SCORES))]
+    rows += [tuple(_plain(row.get(name, "-")) for name in (*labels, *_SCORES)) for row in curve]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _plain(value: Any) -> str:

@@ -26,6 +26,7 @@ from laf_hf.loading.adapters import base_of, merged, run_config
 from laf_hf.loading.kinds import as_native, check_architecture, native_framing, stock_runtime_class
 from laf_hf.loading.location import Location
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.nn.risk import RISK_HEAD_NAME, RiskHead
 from laf_hf.repair.punctuator import PUNCTUATOR_NAME, Punctuator
 from laf_hf.runtime.base import Runtime
 from laf_hf.runtime.stock import StockRuntime
@@ -52,6 +53,7 @@ class Loaded:
     origin: dict[str, Any]
     tagger: Tagger | None
     punctuator: Punctuator | None
+    risk_head: RiskHead | None
 
     def complete(self, runtime: Runtime) -> None:
         runtime.name, runtime.tagger, runtime.punctuator = self.name, self.tagger, self.punctuator
@@ -59,6 +61,8 @@ class Loaded:
             runtime.config.card = self.origin
             if self.saved is not None:
                 runtime.restore(self.saved)
+            if self.risk_head is not None:
+                runtime.set_risk_head(self.risk_head)
 
 
 def load_model(location: Location, prompt: Prompt, device: str | None = None, native_for: str = "") -> Loaded:
@@ -75,6 +79,9 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     tokenizer = _load_tokenizer(base if is_adapter and not location.file("tokenizer_config.json") else location)
     path = None if is_ours else location.file(SETTINGS_NAME) or (base.file(SETTINGS_NAME) if is_adapter else None)
     saved = StockConfig.load(path) if path else None
+    places, risk_head = [location, base] if is_adapter else [location], None
+    if saved and saved.risk_head and not (risk_head := _load_beside(places, RISK_HEAD_NAME, RiskHead.load)):
+        raise ValueError(f"'{location}' lacks {RISK_HEAD_NAME}, which its {SETTINGS_NAME} asks for")
     prompt = _with_saved(prompt, saved or (run_config(location) if is_adapter else None))
     is_native = _check_prompt(config, tokenizer, prompt, dtype)
     if native_for and not is_native:
@@ -97,10 +104,9 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     if is_native and not is_ours and not model.config.card:
         model.config.card = origin
     arguments = {"source_lang": prompt.source_lang, "target_lang": prompt.target_lang, "prompt": prompt.template}
-    places = [location, base] if is_adapter else [location]
     helpers = _load_beside(places, TAGGER_NAME, Tagger.load), _load_beside(places, PUNCTUATOR_NAME, Punctuator.load)
     model = model if device is None else model.to(device)
-    return Loaded(str(location), model, tokenizer, {} if is_native else arguments, saved, origin, *helpers)
+    return Loaded(str(location), model, tokenizer, {} if is_native else arguments, saved, origin, *helpers, risk_head)
 
 
 def load_checkpoint(name: str | Path, source_lang: str | None = None, target_lang: str | None = None) -> Checkpoint:

@@ -16,6 +16,7 @@ from laf_hf.nn.linear import large_linear
 from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
 from laf_hf.nn.packing import Packing
 from laf_hf.nn.positions import Positions, positional_encodings
+from laf_hf.nn.risk import RiskHead
 
 
 class Transformer(nn.Module):
@@ -48,6 +49,8 @@ class Transformer(nn.Module):
         self.length_head = LengthPredictor(width, config.max_source_length) if config.length_aware else None
         gated = config.attends_to_future and config.gated_future
         self.future_gate = FutureGate(width, config.decoder_layers, decoder_heads) if gated else None
+        self.future_vectors = nn.Embedding(config.future_vectors, width) if config.future_vectors else None
+        self.risk_head = RiskHead() if config.risk_head else None
         self.gradient_checkpointing = False
 
     def encoder_inputs(self, ids: Tensor, positions: Tensor, visible: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -55,7 +58,7 @@ class Transformer(nn.Module):
         if visible is None:
             # The tokens of the task or language prefix see one another: without that, T5 writes nonsense.
             visible = _up_to(positions.clamp(min=len(self.config.source_prefix_ids) - 1))
-        states = self.encoder_positions(self.embed_tokens(ids) * self.embedding_scale, positions)
+        states = self.encoder_positions(self._embed_source(ids) * self.embedding_scale, positions)
         return self.dropout(self.encoder_input_norm(states)), self.encoder_positions.mask(visible, positions)
 
     def decoder_inputs(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,9 +97,12 @@ class Transformer(nn.Module):
         return packing.pad(self.encoder_norm(states))
 
     def framed(self, ids: list[int]) -> list[int]:
-        """What a bidirectional encoder sees of a source prefix."""
+        """What a bidirectional encoder sees of a source prefix. Ids past the vocabulary are the future vectors."""
         config = self.config
-        return [*config.source_prefix_ids, *ids, *config.open_suffix_ids * (ids[-1] != config.eos_token_id)]
+        if ids[-1] == config.eos_token_id:
+            return [*config.source_prefix_ids, *ids]
+        vectors = range(config.vocab_size, config.vocab_size + config.future_vectors)
+        return [*config.source_prefix_ids, *ids, *(vectors or config.open_suffix_ids)]
 
     def encode_prefixes(self, sources: list[list[int]]) -> tuple[Tensor, Tensor]:
         """Encode each source prefix by itself, in both directions. Returns states [N, K, D] and their mask [N, K]."""
@@ -150,6 +156,13 @@ class Transformer(nn.Module):
             memory = Memory(layer.cross_attention.key_value(source), real[:, None])
             states = layer(states, mask, memory, observe=weights.append)
         return weights[-1]
+
+    def _embed_source(self, ids: Tensor) -> Tensor:
+        if self.future_vectors is None:
+            return self.embed_tokens(ids)
+        size = self.embed_tokens.num_embeddings
+        tokens, vectors = self.embed_tokens(ids.clamp(max=size - 1)), self.future_vectors((ids - size).clamp(min=0))
+        return torch.where((ids < size)[..., None], tokens, vectors)
 
     def _run(self, layer: Layer, *inputs: Any, **options: Any) -> Tensor:
         if self.gradient_checkpointing and self.training:

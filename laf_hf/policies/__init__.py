@@ -1,6 +1,6 @@
 """Policies decide when to READ a source unit and when to WRITE a target unit."""
 
-from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, LocalAgreement, Stability
+from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, Learned, LocalAgreement, Stability
 from laf_hf.policies.base import Action, Policy, Progress, Unit
 from laf_hf.policies.fixed import Full, WaitK
 
@@ -10,6 +10,7 @@ __all__ = [
     "AlignAtt",
     "Confidence",
     "Full",
+    "Learned",
     "LocalAgreement",
     "Policy",
     "Progress",

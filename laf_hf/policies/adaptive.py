@@ -1,6 +1,7 @@
 """The policies that ask the model. Each has one `threshold`, and a higher one waits longer."""
 
 from dataclasses import dataclass
+from math import exp
 
 from laf_hf.policies.base import Action, Policy, Progress, check_count, check_number
 
@@ -9,6 +10,9 @@ _WORTH_OF_A_REPEAT = 0.5
 _WORTH_OF_AGE = 0.25
 _OLDEST = 4
 _LONGEST_DRAFT = 3  # units further ahead are seldom the same after the next READ, and cost time
+# Those of the learned policy, in log-odds, chosen in the same way: see docs/adapting.md.
+_ODDS_OF_A_REPEAT = 0.8
+_ODDS_OF_LAG = 0.2
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,31 @@ class Stability(Policy):
             return Action.WRITE
         # Units behind a held one are drafted so that they gather repeats while they wait.
         return Action.DRAFT if len(progress.draft) < _LONGEST_DRAFT else Action.READ
+
+
+@dataclass(frozen=True)
+class Learned(Policy):
+    """Write a unit when the log-odds that it does no harm reach `threshold`, or the lag reaches `max_lag`.
+
+    The odds come from the head that `laf adapt` trains. They get a bonus for lag, since a READ then holds up more
+    words, and for each READ that the unit has outlasted, since the next is then unlikely to settle the doubt.
+    """
+
+    name = "learned"
+    needs = ("risk",)
+    threshold: float = 4.3
+    max_lag: int = 12
+
+    def __post_init__(self) -> None:
+        check_number("the threshold of learned", self.threshold, most=100)
+        check_count("max_lag", self.max_lag)
+
+    def decide(self, progress: Progress) -> Action:
+        unit, lag = progress.draft[-1], progress.lag
+        if lag >= self.max_lag:
+            return Action.WRITE
+        least_odds = exp(self.threshold - _ODDS_OF_LAG * lag - _ODDS_OF_A_REPEAT * unit.repeats)
+        return Action.WRITE if 1 - unit.risk >= least_odds * unit.risk else Action.READ
 
 
 @dataclass(frozen=True)

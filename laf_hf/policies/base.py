@@ -6,7 +6,7 @@ from enum import Enum
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-NEEDS = ("probability", "attended", "text", "distribution", "attention", "state", "predicted_length")
+NEEDS = ("probability", "attended", "text", "distribution", "attention", "state", "predicted_length", "risk")
 _USUAL_NEEDS = ("probability", "attended")
 
 
@@ -31,6 +31,7 @@ class Unit:
         distribution: [N, V], the probabilities from which each token was chosen.
         attention: [N, read], each token's attention on each source unit.
         state: [N, D], the decoder's state from which each token was chosen.
+        risk: From 0 to 1, the harm that an adapted model expects from writing it now.
     """
 
     tokens: tuple[int, ...]
@@ -41,6 +42,7 @@ class Unit:
     distribution: Any = field(default=None, compare=False, repr=False)
     attention: Any = field(default=None, compare=False, repr=False)
     state: Any = field(default=None, compare=False, repr=False)
+    risk: Any = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Progress:
         tokens_read: g(i), the source tokens read.
         predicted_length: L_i, the source tokens that the model expects in all, the end included, if the policy asks.
         memory: The policy's own notes on this sentence. It starts empty, and a fork gets a deep copy.
+        lag: `read` less `written`. An adapted model scales `written` by its pair's usual ratio of lengths.
     """
 
     read: int
@@ -64,6 +67,7 @@ class Progress:
     tokens_read: int = 0
     predicted_length: Any = None
     memory: dict[str, Any] = field(default_factory=dict, compare=False)
+    lag: float = field(default=0.0, compare=False)
 
 
 class Policy:

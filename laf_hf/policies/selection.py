@@ -6,13 +6,15 @@ from numbers import Integral, Real
 from typing import Any
 
 from laf_hf.configuration_stock import AnyConfig
-from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, LocalAgreement, Stability
+from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, Learned, LocalAgreement, Stability
 from laf_hf.policies.base import NEEDS, Policy
 from laf_hf.policies.fixed import Full, WaitK
 
 PolicyChoice = str | Policy | type[Policy] | None
 
-ADAPTIVE: dict[str, Any] = {policy.name: policy for policy in (MMA, Confidence, LocalAgreement, AlignAtt, Stability)}
+ADAPTIVE: dict[str, Any] = {
+    policy.name: policy for policy in (MMA, Confidence, LocalAgreement, AlignAtt, Stability, Learned)
+}
 POLICY_NAMES = (WaitK.name, Full.name, *ADAPTIVE)
 
 
@@ -115,6 +117,8 @@ def _check_served(config: AnyConfig, policy: Policy) -> None:
         raise ValueError(f"the policy {name!r} needs {needs!r}, which is no tuple of names from {', '.join(NEEDS)}")
     if isinstance(policy, MMA) and not config.monotonic:
         raise ValueError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
+    if "risk" in needs and not config.risk_head:
+        raise ValueError(f"the policy {name!r} needs a model that has been through `laf adapt`")
     if "predicted_length" in needs and not config.length_aware:
         raise ValueError(f"the policy {name!r} needs the predicted length, and this model is not length-aware")
     if ("attended" in needs or "attention" in needs) and not config.gives_attention:

@@ -10,6 +10,7 @@ from laf_hf.backends.base import Backend, Prompt
 from laf_hf.configuration_stock import AnyConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
+from laf_hf.nn.risk import RiskHead
 from laf_hf.policies.selection import PolicyChoice, select_policy
 from laf_hf.repair.punctuator import Punctuator, bundled_punctuator
 from laf_hf.repair.stages import Means
@@ -47,6 +48,10 @@ class Runtime(ABC):
     @abstractmethod
     def backend(self) -> Backend:
         """A new one, with no sentence in it."""
+
+    @abstractmethod
+    def set_risk_head(self, head: RiskHead) -> None:
+        """Later backends will use it, and it is saved with the model."""
 
     @property
     def prompt(self) -> Prompt:

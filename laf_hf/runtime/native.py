@@ -8,6 +8,7 @@ from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.native.passes import Passes
 from laf_hf.decoding.engine import Engine
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
+from laf_hf.nn.risk import RiskHead
 from laf_hf.runtime.base import Runtime
 from laf_hf.text.words import native_codec
 
@@ -26,6 +27,9 @@ class NativeRuntime(Runtime):
 
     def backend(self) -> Backend:
         return NativeBackend(self.model, self.passes)
+
+    def set_risk_head(self, head: RiskHead) -> None:
+        self.model.model.risk_head, self.config.risk_head = head, True
 
     def use_int8(self) -> None:
         self.quantize, self.passes = "int8", graph_passes("int8")(self.model.model, int8=True)

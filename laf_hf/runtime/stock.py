@@ -23,6 +23,7 @@ from laf_hf.backends.seq2seq import Seq2SeqBackend
 from laf_hf.configuration_stock import StockConfig
 from laf_hf.convert import framing
 from laf_hf.hub.card import write_card
+from laf_hf.nn.risk import RiskHead
 from laf_hf.policies import LocalAgreement, Stability
 from laf_hf.runtime.base import Runtime
 from laf_hf.text.vocabulary import Vocabulary, stock_vocabulary
@@ -46,6 +47,7 @@ class StockRuntime(Runtime):
         # docs/policies.md and docs/llms.md have the measurements.
         config.policy = Stability.name if config.gives_attention else LocalAgreement.name
         self._rendered: dict[Prompt, PromptTokenizer] = {}
+        self._risk_head: RiskHead | None = None
         if tokenizer.vocab_size > (size := model.get_input_embeddings().num_embeddings):
             raise ValueError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
 
@@ -57,8 +59,16 @@ class StockRuntime(Runtime):
 
     def restore(self, saved: StockConfig) -> None:
         """Take over the defaults that were saved with the model."""
-        for name in ("policy", "threshold", "wait_k", "max_length_ratio", "max_length_margin", "card"):
+        for name in ("policy", "threshold", "wait_k", "max_length_ratio", "max_length_margin", "pace", "card"):
             setattr(self.config, name, getattr(saved, name))
+
+    def backend(self) -> Backend:
+        backend = self._backend()
+        backend.risk = None if self._risk_head is None else self._risk_head.estimator()
+        return backend
+
+    def set_risk_head(self, head: RiskHead) -> None:
+        self._risk_head, self.config.risk_head = head, True
 
     @property
     def prompt(self) -> Prompt:
@@ -66,13 +76,19 @@ class StockRuntime(Runtime):
 
     def other_facts(self) -> tuple[Any, ...]:
         prompt_ids, end_ids = self._render(self.prompt)([]).ids, sorted(self.vocabulary.end_ids)
-        return *super().other_facts(), self.config.to_json_string(), prompt_ids, end_ids
+        head = [] if self._risk_head is None else [tensor.tolist() for tensor in self._risk_head.parameters()]
+        return *super().other_facts(), self.config.to_json_string(), prompt_ids, end_ids, *head
 
     def save(self, folder: str | Path, max_shard_size: int | str) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
         write_card(self.config, folder)
         super().save(folder, max_shard_size)
         self.config.save(folder)
+        if self._risk_head is not None:
+            self._risk_head.save(folder)
+
+    @abstractmethod
+    def _backend(self) -> Backend: ...
 
     @abstractmethod
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer: ...
@@ -129,7 +145,7 @@ class CausalLMRuntime(StockRuntime):
         remember_family(self.model.config, self.tokenizer)
         super().save(folder, max_shard_size)
 
-    def backend(self) -> Backend:
+    def _backend(self) -> Backend:
         return CausalLMBackend(self.model, self.config, self.vocabulary, self._render, self.tokenizer, self._traits)
 
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer:
@@ -164,7 +180,7 @@ class Seq2SeqRuntime(StockRuntime):
         around_source(_task(model_config, tokenizer, _prompt_of(config)), _prompt_of(config))
         return config
 
-    def backend(self) -> Backend:
+    def _backend(self) -> Backend:
         return Seq2SeqBackend(self.model, self.config, self.vocabulary, self._render)
 
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer:

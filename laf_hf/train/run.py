@@ -12,10 +12,10 @@ from laf_hf.loading.checkpoints import Checkpoint
 from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.text.words import native_codec
 from laf_hf.train import checkpoints
-from laf_hf.train.adapting import RunBaseWriter, with_lora
 from laf_hf.train.arguments import Arguments
 from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
+from laf_hf.train.fine_tuning import RunBaseWriter, with_lora
 from laf_hf.train.record import measured_curve, run_facts
 from laf_hf.train.starting_point import check_monotonic_flags, config_settings, given_model, new_model, resumed_model
 from laf_hf.train.trainer import LafTrainer

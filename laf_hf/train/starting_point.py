@@ -11,9 +11,9 @@ from laf_hf.hub.card import origin_of
 from laf_hf.loading.checkpoints import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.text.tokenizer import train_tokenizer
-from laf_hf.train.adapting import adapted
 from laf_hf.train.arguments import LAF_FORMS, Arguments, flag
 from laf_hf.train.examples import tokenizer_texts
+from laf_hf.train.fine_tuning import with_settings
 
 _SHAPE = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
 _FIXED_BY_WEIGHTS = (*_SHAPE, "max_source_length")
@@ -73,7 +73,7 @@ def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Ch
     changes_attention = schedule != config.schedule and (config.monotonic or schedule in MONOTONIC_SCHEDULES)
     if "wait_k" in settings or settings.get("schedule") == "wait-k" or changes_attention:
         changes |= {"policy": None, "threshold": None}
-    return adapted(model, changes | {"card": config.card | origin_of(name)}), tokenizer
+    return with_settings(model, changes | {"card": config.card | origin_of(name)}), tokenizer
 
 
 def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> Checkpoint:

@@ -31,6 +31,7 @@ class NativeBackend(Backend):
         config = model.config
         super().__init__(config, stored_vocabulary(model))
         self.replays = config.encoder != "causal"
+        self.risk = model.model.risk_head.estimator() if config.risk_head else None
         self._passes, self.task_tokens = passes or Passes(model.model), len(config.source_prefix_ids)
         self.source = SourceCache(self._passes, slots=1)
         self.decoder = (MonotonicDecoder if config.monotonic else Decoder)(self._passes, self.source, slots=1)

@@ -18,11 +18,15 @@ _LORA_TARGETS = r"model\.(en|de)coder\.\d+\.(\w+_attention\.(query|key_value|out
 _NEW_PARTS = ("length_head", "future_gate", "stop_query", "stop_key", "stop_bias")
 
 
-def adapted(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> LafForSimultaneousTranslation:
+def with_settings(model: LafForSimultaneousTranslation, settings: dict[str, Any]) -> LafForSimultaneousTranslation:
     """A model with `settings` and the same weights. A new gate starts where it leaves the output as it was."""
     old = model.config
     if settings.get("length_aware") and not old.length_aware:
         settings = LAF_FORMS["gated"] | settings
+    if old.risk_head:  # it was fitted to the weights as they are now
+        settings = {"risk_head": False, "pace": 1.0, "policy": None, "threshold": None} | settings
+    if settings.get("encoder") == "causal":
+        settings = settings | {"future_vectors": 0}
     new = LafForSimultaneousTranslation(LafConfig.from_dict(old.to_dict() | settings))
     added, dropped = new.load_state_dict(model.state_dict(), strict=False)
     for label, names in (("New", added), ("Dropped", dropped)):

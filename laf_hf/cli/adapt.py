@@ -1,0 +1,65 @@
+"""Teach a translator to stream with less lag, from source text alone. The same command resumes a run."""
+
+import logging
+from math import inf
+from pathlib import Path
+
+from laf_hf.adapt.fitting import Fitter
+from laf_hf.adapt.run import DEFAULT_STEPS, Adaptation, adapt
+from laf_hf.cli.parser import Parser, add_languages, add_prompt
+from laf_hf.translator import Translator
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("adapt", __doc__)
+    parser.add_argument("--model", required=True, help="a folder or a Hub id")
+    add_languages(parser)
+    add_prompt(parser)
+    parser.add_argument("--dtype", help="such as bfloat16, for an LLM (default: float32 on a CPU)")
+    parser.add_argument(
+        "--source",
+        required=True,
+        nargs="+",
+        action="extend",
+        type=Path,
+        metavar="F",
+        help="text in the source language",
+    )
+    parser.add_argument("--output-dir", required=True, type=Path, help="where the model goes")
+    parser.add_argument("--lag", type=float, metavar="N", help="make the default threshold one that gives this LAAL")
+    parser.add_argument(
+        "--max-steps",
+        type=int,
+        default=DEFAULT_STEPS,
+        metavar="N",
+        help="every stage grows with it (default: %(default)s)",
+    )
+    parser.add_argument("--head-only", action="store_true", help="learn when to wait, and no future vectors")
+    parser.add_argument("--seed", type=int, default=42)
+    parser.add_argument("--overwrite-output-dir", action="store_true", help="replace a model or a run that is there")
+    args = parser.parse_args(argv)
+    if args.max_steps < 1:
+        raise ValueError(f"--max-steps must be at least 1, not {args.max_steps}")
+    if args.lag is not None and not 0 < args.lag < inf:
+        raise ValueError(f"--lag must be a number of words above 0, not {args.lag}")
+    if not 0 <= args.seed < 2**32:
+        raise ValueError(f"--seed must be from 0 to {2**32 - 1}, not {args.seed}")
+    if Path(args.model).resolve() == args.output_dir.resolve():
+        raise ValueError("--output-dir is the folder of --model: choose another, so that a failed run loses nothing")
+    job = Adaptation(
+        args.source, args.output_dir, args.max_steps, args.lag, args.head_only, args.seed, args.overwrite_output_dir
+    )
+    job.check_folder()
+    for path in job.sources:  # before the model is fetched
+        path.stat()
+
+    fitter = Fitter(job.work_folder, job.seed)
+    if not fitter.processes.is_main_process:
+        logging.getLogger("laf_hf").setLevel(logging.ERROR)
+    options = {name: getattr(args, name) for name in ("source_lang", "target_lang", "prompt", "dtype")}
+    device = fitter.processes.device
+    with fitter.processes.main_process_first():
+        translator = Translator.from_pretrained(
+            args.model, device=None if device.type == "cpu" else str(device), **options
+        )
+    adapt(translator, job, fitter)
