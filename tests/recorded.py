@@ -1,8 +1,9 @@
-"""The runs behind `checkpoints/words-and-delays.json`, through the public interface alone."""
+"""The runs behind `words-and-delays.json` and `adapted.expected.json` in `checkpoints/`, through the public interface alone."""
 
 from pathlib import Path
 
 from laf_hf import Translator
+from laf_hf.policies import Learned
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
 GERMAN, ENGLISH = "eins zwei drei, vier fünf. sechs sieben", "one two three, four five"
@@ -33,3 +34,18 @@ def record(name):
             " ".join(f"{word.text}@{word.sentence}.{word.delay}" for word in words),
         ]
     return found
+
+
+def adapted(name):
+    """Each word with its delay at two thresholds, and the risk of each unit that was weighed on the way."""
+    translator, words, risks = Translator.from_pretrained(CHECKPOINTS / name), [], []
+
+    class Watched(Learned):
+        def decide(self, progress):
+            risks.append(round(progress.draft[-1].risk, 4))
+            return super().decide(progress)
+
+    for threshold in (1, 3):
+        [line] = translator.translate("one two three four five six", policy=Watched(threshold), guards=False)
+        words.append(" ".join(f"{text}@{delay}" for text, delay in zip(line.words, line.delays, strict=True)))
+    return {"words": words, "risks": risks}

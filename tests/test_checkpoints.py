@@ -95,6 +95,14 @@ def test_a_converted_format_1_keeps_its_output(family):
     assert logits.amax(-1).tolist() == pytest.approx(expected["top_logits"], abs=1e-3)
 
 
+@pytest.mark.parametrize("name", ["format-3-t5", "stock-format-2"])
+def test_an_adapted_model_keeps_its_output(name, model_alone):
+    """The risks pin down the order and the scale of the signals that stored heads were trained on."""
+    expected = json.loads((recorded.CHECKPOINTS / "adapted.expected.json").read_text())[name]
+    found = recorded.adapted(name)
+    assert found["words"] == expected["words"] and found["risks"] == pytest.approx(expected["risks"], abs=1e-3)
+
+
 def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

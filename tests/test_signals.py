@@ -16,7 +16,7 @@ SOURCE = "one two three four five six seven"
 class Recorder(WaitK):
     """Keeps what `decide` is shown."""
 
-    needs = tuple(set(NEEDS) - {"predicted_length"})
+    needs = tuple(set(NEEDS) - {"predicted_length", "risk"})
     seen = []
 
     def decide(self, progress):

@@ -1,9 +1,6 @@
 import json
-import os
 import shutil
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -27,18 +24,6 @@ def weights(folder):
 def logged(folder, name):
     history = json.loads((folder / "trainer_state.json").read_text())["log_history"]
     return [entry[name] for entry in history if name in entry]
-
-
-def launch(*arguments):
-    """`accelerate launch` with two CPU processes. (With `--cpu` it would start only one.)"""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "training/accelerate/two-cpus.yaml"]
-    command += ["--main_process_port", port, *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(list(map(str, command)), cwd=toy.ROOT, env=environment, capture_output=True, timeout=250)
-    assert done.returncode == 0, done.stderr.decode()[-3000:]
 
 
 def test_a_tiny_model_learns_the_toy_task_with_no_network(laf, tmp_path, monkeypatch):
@@ -111,7 +96,7 @@ def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):
     common += ["--dropout=0", "--save-steps=1", "--save-total-limit=9", "--gradient-checkpointing"]
     one, two, resumed = (tmp_path / name for name in ("one", "two", "resumed"))
     laf("train", *common, "--gradient-accumulation-steps=2", "--output-dir", one)
-    launch("training/run_translation.py", *common, "--output-dir", two)
+    toy.launch("training/run_translation.py", *common, "--output-dir", two)
     assert (two / "checkpoint-8" / "rng_state_1.pth").is_file(), "there was no second process"
     torch.testing.assert_close(weights(one), weights(two), atol=1e-5, rtol=0)
     for name in ("loss", "translation_loss", "length_loss", "eval_loss", "eval_chrf", "eval_dal"):
@@ -120,7 +105,7 @@ def test_two_processes_equal_one_and_resume_exactly(laf, corpus, tmp_path):
     step = next(step for step, epoch in enumerate(logged(two, "epoch"), start=1) if epoch > 1)
     assert step < 8 and logged(two, "epoch")[step - 1] < 2
     start = ["--resume-from-checkpoint", two / f"checkpoint-{step}"]
-    launch("training/run_translation.py", *common, *start, "--output-dir", resumed)
+    toy.launch("training/run_translation.py", *common, *start, "--output-dir", resumed)
     torch.testing.assert_close(weights(two), weights(resumed), atol=0, rtol=0)
 
 
@@ -129,7 +114,7 @@ def test_two_processes_equal_one_with_monotonic_heads(laf, corpus, tmp_path, fla
     common = [*toy.TRAIN_FLAGS, *corpus, *SGD, *QUIET_MMA, *flags, "--batch-tokens=130", "--max-steps=3", "--dropout=0"]
     one, two = tmp_path / "one", tmp_path / "two"
     laf("train", *common, "--gradient-accumulation-steps=2", "--output-dir", one)
-    launch("training/run_translation.py", *common, "--output-dir", two)
+    toy.launch("training/run_translation.py", *common, "--output-dir", two)
     torch.testing.assert_close(weights(one), weights(two), atol=1e-5, rtol=0)
     for name in LOSS_NAMES:
         assert logged(two, name) and logged(one, name) == pytest.approx(logged(two, name), rel=1e-4)

@@ -1,7 +1,9 @@
 """A toy language pair (number words, one for one), and small models for it."""
 
 import functools
+import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -108,6 +110,18 @@ def python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=200, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def launch(*arguments):
+    """`accelerate launch` with two CPU processes. (With `--cpu` it would start only one.)"""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "training/accelerate/two-cpus.yaml"]
+    command += ["--main_process_port", port, *arguments]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    done = subprocess.run(list(map(str, command)), cwd=ROOT, env=environment, capture_output=True, timeout=250)
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
 
 
 def encoded(model, ids):
