@@ -1,4 +1,4 @@
-"""The runs behind `words-and-delays.json` and `adapted.expected.json` in `checkpoints/`, through the public interface alone."""
+"""The runs whose output is kept in `checkpoints/`, through the public interface alone."""
 
 from pathlib import Path
 
@@ -46,6 +46,8 @@ def adapted(name):
             return super().decide(progress)
 
     for threshold in (1, 3):
-        [line] = translator.translate("one two three four five six", policy=Watched(threshold), guards=False)
+        [line] = translator.translate(
+            "one two three four five six", policy=Watched(threshold, min_probability=0), repair=False, guards=False
+        )
         words.append(" ".join(f"{text}@{delay}" for text, delay in zip(line.words, line.delays, strict=True)))
     return {"words": words, "risks": risks}

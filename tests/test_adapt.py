@@ -178,8 +178,13 @@ def test_the_head_finds_the_signal_that_tells_the_harm(tmp_path):
     ],
 )
 def test_the_policy_weighs_the_odds_against_lag(risk, lag, repeats, action):
-    progress = Progress(9, 1, (Unit((5,), None, None, repeats=repeats, risk=risk),), lag=lag)
+    progress = Progress(9, 1, (Unit((5,), 0.5, None, repeats=repeats, risk=risk),), lag=lag)
     assert Learned(3, max_lag=8).decide(progress) is action
+
+
+def test_an_improbable_word_waits_whatever_its_risk():
+    unit = Unit((5,), 0.02, None, repeats=5, risk=0.0)
+    assert [Learned().decide(Progress(13, 1, (unit,), lag=lag)) for lag in (11, 12)] == [Action.READ, Action.WRITE]
 
 
 def test_no_word_depends_on_unread_source(adapted):
@@ -247,8 +252,9 @@ def test_a_stock_model_keeps_its_head_beside_its_weights(laf, refused, pretraine
     assert json.loads((out / "laf_config.json").read_text())["format_version"] == 2
     first = Translator.from_pretrained(out)
     first.save_pretrained(tmp_path / "again")
-    soon, late = (words_and_delays(first, [SOURCE], threshold=threshold) for threshold in (0, 100))
-    assert soon == words_and_delays(Translator.from_pretrained(tmp_path / "again"), [SOURCE], threshold=0)
+    eager, patient = (Learned(threshold, min_probability=0) for threshold in (0, 100))
+    soon, late = (words_and_delays(first, [SOURCE], policy=policy) for policy in (eager, patient))
+    assert soon == words_and_delays(Translator.from_pretrained(tmp_path / "again"), [SOURCE], policy=eager)
     assert soon[0][1][0] < late[0][1][0] == 6
     (out / "risk_head.safetensors").write_bytes(b"x" * 99)
     assert "risk_head.safetensors is damaged" in refused("translate", "--model", out, __file__)

@@ -96,7 +96,7 @@ def test_a_converted_format_1_keeps_its_output(family):
 
 
 @pytest.mark.parametrize("name", ["format-3-t5", "stock-format-2"])
-def test_an_adapted_model_keeps_its_output(name, model_alone):
+def test_an_adapted_model_keeps_its_output(name):
     """The risks pin down the order and the scale of the signals that stored heads were trained on."""
     expected = json.loads((recorded.CHECKPOINTS / "adapted.expected.json").read_text())[name]
     found = recorded.adapted(name)

@@ -70,7 +70,8 @@ def labelled_drafts(runtime: Runtime, texts: Iterable[str], seed: int) -> Iterat
 
     def exploring(text: str) -> _Exploring:
         chance = random.Random(f"{seed} {text}")  # the same in any process, and after a resume
-        settings = Settings(Learned(chance.uniform(*_EXPLORING_THRESHOLDS)), prompt=runtime.prompt)
+        policy = Learned(chance.uniform(*_EXPLORING_THRESHOLDS), min_probability=0)
+        settings = Settings(policy, prompt=runtime.prompt)
         return _Exploring(engine.backend, settings, _reader(runtime, engine, text), chance)
 
     sentences = _decoded(engine, map(exploring, texts))

@@ -109,21 +109,28 @@ class Learned(Policy):
 
     The odds come from the head that `laf adapt` trains. They get a bonus for lag, since a READ then holds up more
     words, and for each READ that the unit has outlasted, since the next is then unlikely to settle the doubt.
+
+    A unit below `min_probability` waits whatever the head says. A model that has lost track of its source writes such
+    words, and the head cannot know: its teacher, made to continue the same words, is just as lost.
     """
 
     name = "learned"
-    needs = ("risk",)
-    threshold: float = 4.3
+    needs = ("risk", "probability")
+    threshold: float = 4.1
     max_lag: int = 12
+    min_probability: float = 0.03
 
     def __post_init__(self) -> None:
         check_number("the threshold of learned", self.threshold, most=100)
         check_count("max_lag", self.max_lag)
+        check_number("min_probability", self.min_probability, most=1)
 
     def decide(self, progress: Progress) -> Action:
         unit, lag = progress.draft[-1], progress.lag
         if lag >= self.max_lag:
             return Action.WRITE
+        if unit.probability < self.min_probability:
+            return Action.READ
         least_odds = exp(self.threshold - _ODDS_OF_LAG * lag - _ODDS_OF_A_REPEAT * unit.repeats)
         return Action.WRITE if 1 - unit.risk >= least_odds * unit.risk else Action.READ
 
