@@ -39,10 +39,19 @@ def test_a_study_compares_systems_of_equal_size_data_and_steps(checkout, path):
 
 
 @pytest.mark.parametrize("name", ["iwslt15-small", "wmt15-base", "wmt15-big"])
-def test_a_recipe_of_the_paper_trains_its_form_of_laf(checkout, laf, name):
+def test_a_recipe_of_the_paper_trains_laf_with_a_detached_head(checkout, laf, name):
     laf("train", f"training/recipes/{name}.yaml", *SHAPE, *BRIEFLY)
     config = Translator.from_pretrained(f"runs/{name}").config
-    assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, False, "token", 0.3)
+    assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, True, "token", 0.3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warns"),
+    [(["--laf-form=paper"], True), (["--laf-form=paper", "--length-aware=false"], False), ([], False)],
+)
+def test_the_papers_form_gets_a_warning(laf, corpus, caplog, tmp_path, flags, warns):
+    laf("train", *corpus, *toy.TRAIN_FLAGS, "--max-steps=1", "--output-dir", tmp_path, *flags)
+    assert ("The length loss trains the encoder" in caplog.text) == warns
 
 
 def test_the_bundled_models_recipes_give_its_shape(checkout, laf, bundled):

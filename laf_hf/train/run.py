@@ -17,7 +17,14 @@ from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
 from laf_hf.train.fine_tuning import RunBaseWriter, with_lora
 from laf_hf.train.record import measured_curve, run_facts
-from laf_hf.train.starting_point import check_monotonic_flags, config_settings, given_model, new_model, resumed_model
+from laf_hf.train.starting_point import (
+    check_monotonic_flags,
+    config_settings,
+    given_model,
+    new_model,
+    resumed_model,
+    warn_of_heavy_length_loss,
+)
 from laf_hf.train.trainer import LafTrainer
 
 logger = logging.getLogger(__name__)
@@ -53,6 +60,7 @@ def train(arguments: Arguments) -> None:
         else:
             model, tokenizer = new_model(arguments, settings, pairs)
         check_monotonic_flags(arguments, model.config)
+        warn_of_heavy_length_loss(model.config)
         _prepare_validation(arguments, valid, (model, tokenizer))
         examples = training_examples(pairs, tokenizer, model.config, stored_vocabulary(model))
     model.config.card = run_facts(arguments, model.config.card)

@@ -13,7 +13,7 @@ size: small
 policy: wait-k
 wait_k: 5
 unit: token
-laf_form: paper
+laf_form: detached  # `paper` lets the length loss train the encoder too, which costs BLEU
 
 batch_tokens: 4096
 gradient_accumulation_steps: 4  # divide by the number of GPUs

@@ -18,6 +18,9 @@ systems:
   Wait-k + LAF:
     vary: {wait_k: [1, 3, 5, 7, 9]}
     baseline: Wait-k
+  Wait-k + LAF, not detached:
+    recipe: {laf_form: paper}
+    baseline: Wait-k
   Pred LAF:
     recipe: {train_on_predicted_length: true}
     baseline: Wait-k
