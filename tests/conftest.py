@@ -55,9 +55,9 @@ def pretrained(tmp_path_factory):
     return functools.cache(functools.partial(originals.save, root=tmp_path_factory.mktemp("pretrained")))
 
 
-def downloaded(model):
+def downloaded(model, *more):
     try:
-        for name in ("config", "generation_config", "tokenizer", "tokenizer_config"):
+        for name in ("config", "generation_config", "tokenizer", "tokenizer_config", *more):
             hf_hub_download(model, f"{name}.json", cache_dir=_HUB_CACHE)
         return Path(hf_hub_download(model, "model.safetensors", cache_dir=_HUB_CACHE)).parent
     except OSError as error:
@@ -72,6 +72,11 @@ def t5_small():
 @pytest.fixture(scope="session")
 def smollm2():
     return downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def whisper_tiny():
+    return downloaded("openai/whisper-tiny", "preprocessor_config")
 
 
 @pytest.fixture(scope="session")

@@ -3,19 +3,27 @@
 import json
 import logging
 from argparse import Namespace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from laf_hf.cli.parser import add_beams, add_convention, add_options, chosen_options
+import numpy as np
+
+from laf_hf.cli.parser import add_asr, add_beams, add_convention, add_options, chosen_options
 from laf_hf.cli.systems import load_systems, systems_parser, target_language
 from laf_hf.decoding.sentence import check_beams
 from laf_hf.evaluation.conventions import choose_convention
+from laf_hf.evaluation.resegmentation import check_size
 from laf_hf.evaluation.simulation import Simulation
-from laf_hf.evaluation.sweep import sweep
+from laf_hf.evaluation.speech import Recording, read_times
+from laf_hf.evaluation.sweep import setting_fields, sweep
 from laf_hf.evaluation.table import print_table, write_table
 from laf_hf.evaluation.talks import sweep_talks
 from laf_hf.policies import Full
+from laf_hf.speech import Captioner, Whisper, read_audio
+from laf_hf.speech.recogniser import RATE
+from laf_hf.speech.whisper import DEFAULT_ASR
 from laf_hf.text.files import read_test_set
 from laf_hf.text.speech import as_recognised
 
@@ -24,6 +32,10 @@ logger = logging.getLogger(__name__)
 
 def run(argv: list[str]) -> None:
     args = _parse(argv)
+    (_score_speech if args.times else _score_text)(args)
+
+
+def _score_text(args: Namespace) -> None:
     sources, references = read_test_set(args.source, args.reference)
     if args.recognised:
         sources = [as_recognised(source) or source for source in sources]
@@ -44,6 +56,31 @@ def run(argv: list[str]) -> None:
     _report(rows, args.output_dir, several_models=len(systems) > 1)
 
 
+def _score_speech(args: Namespace) -> None:
+    audio = np.concatenate([np.zeros(0, np.float32), *read_audio(args.source, seconds=60)])
+    lines, references = read_test_set(args.transcript or args.reference[0], args.reference)
+    lines, references = map(list, zip(*(row for row in zip(lines, references, strict=True) if row[1][0]), strict=True))
+    spans, firsts = read_times(args.times, len(references), len(audio) / RATE), [row[0] for row in references]
+    check_size(firsts)
+    systems, recogniser = load_systems(args), Whisper.from_pretrained(args.asr or DEFAULT_ASR, device=args.device)
+    convention = choose_convention(
+        firsts, target_language(args, systems), "simuleval", args.latency_unit, args.tokenize
+    )
+    options = {name: getattr(args, name) for name in ("glossary", "repair", "guards")}
+    rows, name = list[dict[str, Any]](), Path(args.source).name
+    for label, translator, policies in systems:
+        new_captioner = partial(Captioner, recogniser, translator, **options)
+        recording = Recording(name, audio, spans, references, args.transcript and lines, convention, new_captioner)
+        folder, offline = args.output_dir / label if len(systems) > 1 else args.output_dir, recording.offline()
+        for policy in policies:
+            row = {"model": label} | setting_fields(policy, 1, translator.config.unit)
+            row |= recording.scores(policy, row["setting"], folder / row["setting"]) | offline
+            whole = offline["offline_document_BLEU"]
+            rows.append(row | {"document_BLEU_kept": row["document_BLEU"] / whole if whole else None})
+            (args.output_dir / "scores.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+    _report(rows, args.output_dir, several_models=len(systems) > 1, unit="seconds")
+
+
 def _parse(argv: list[str]) -> Namespace:
     parser = systems_parser("evaluate", __doc__)
     add_beams(parser)
@@ -58,14 +95,23 @@ def _parse(argv: list[str]) -> Namespace:
         metavar="R",
         help="source words a second, such as 2.5: time each word, and add computation-aware lag",
     )
+    mode.add_argument("--times", metavar="F", help="--source is audio, and F has each sentence's start and end")
+    parser.add_argument("--transcript", metavar="F", help="with --times: the true source, for the word error rate")
+    add_asr(parser)
     args = parser.parse_args(argv)
+    if not args.times and (args.asr or args.transcript):
+        raise ValueError("scoring audio needs --times: a file with the start and the end of each sentence, in seconds")
+    if args.times and (
+        args.recognised or args.num_beams > 1 or args.convention == "paper" or args.latency_unit == "token"
+    ):
+        raise ValueError("--recognised, --num-beams, --convention paper and lag in tokens do not apply to audio")
     check_beams(args.num_beams)
     if args.speaking_rate is not None and not 0 < args.speaking_rate < float("inf"):
         raise ValueError(f"--speaking-rate must be a number above 0, not {args.speaking_rate}")
     return args
 
 
-def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool) -> None:
+def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool, unit: str | None = None) -> None:
     write_table(rows, folder / "scores.tsv")
     print_table([f"{row['model']} " * several_models + row["setting"] for row in rows], rows, "Setting")
     print(f"k counts {' or '.join(sorted({row['policy_unit'] + 's' for row in rows}))}.")
@@ -79,5 +125,5 @@ def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool) -> N
             is_whole, value = row["policy"] == Full.name, row["threshold"] if row["wait_k"] is None else row["wait_k"]
             curve = f"{row['model']}: " * several_models + ("whole sentences" if is_whole else row["policy"])
             marks.append(Mark(curve, "" if value is None else f"{value:g}", row["LAAL"], row["BLEU"], is_whole))
-        unit = "source tokens" if rows[0]["latency_unit"] == "token" else "source words"
+        unit = unit or ("source tokens" if rows[0]["latency_unit"] == "token" else "source words")
         plot_curves(marks, "LAAL", unit, folder / "quality-lag.png")

@@ -12,7 +12,8 @@ from laf_hf.version import __version__
 
 _COMMANDS = {
     "translate": "Translate a file, or standard input as it arrives",
-    "serve": "Serve live streams over WebSocket, and a caption page",
+    "caption": "Caption a recording or a microphone, in several languages",
+    "serve": "Serve live streams over WebSocket, and rooms for an audience",
     "convert": "Save a pretrained translator as a laf-hf model",
     "adapt": "Teach a translator to stream with less lag, from source text alone",
     "train": "Train a model from flags or a YAML recipe",

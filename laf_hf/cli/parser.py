@@ -9,6 +9,7 @@ from laf_hf.policies.plugins import named_policy
 from laf_hf.policies.selection import POLICY_NAMES
 from laf_hf.runtime.native import QUANTIZATIONS
 from laf_hf.talk.options import SENTENCE_PAUSE, Options
+from laf_hf.targets import load_translators
 from laf_hf.translator import Translator
 
 POLICIES = f"{', '.join(POLICY_NAMES)}, or your own as module:Class"
@@ -24,9 +25,15 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-def add_languages(parser: Parser) -> None:
+def add_languages(parser: Parser, several_targets: bool = False) -> None:
     parser.add_argument("--source-lang", metavar="CODE", help="such as en; needed if the model knows several")
-    parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise")
+    several: Any = {"nargs": "+", "action": "extend"} if several_targets else {}
+    parser.add_argument("--target-lang", metavar="CODE", help="such as de; likewise", **several)
+
+
+def add_asr(parser: Parser, default: str | None = None) -> None:
+    text = f"a Whisper model for audio: a folder or a Hub id (default: {default or 'none'})"
+    parser.add_argument("--asr", default=default, metavar="MODEL", help=text)
 
 
 def add_prompt(parser: Parser) -> None:
@@ -43,8 +50,11 @@ def add_beams(parser: Parser) -> None:
     parser.add_argument("--num-beams", type=int, default=1, metavar="N", help="search once the source has ended")
 
 
-def add_options(parser: Parser, has_pauses: bool = False) -> None:
+def add_options(parser: Parser, has_pauses: bool = False, several_targets: bool = False) -> None:
     parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, or names to keep")
+    if several_targets:
+        text = "terms for one target; --glossary is the first target's, and its names hold for all"
+        parser.add_argument("--glossary-for", nargs=2, action="append", default=[], metavar=("CODE", "FILE"), help=text)
     parser.add_argument("--no-repair", dest="repair", action="store_false", help="give the model the source as it is")
     parser.add_argument("--no-guards", dest="guards", action="store_false", help="show whatever the model writes")
     parser.set_defaults(sentence_pause=SENTENCE_PAUSE)
@@ -69,14 +79,17 @@ def add_convention(parser: Parser) -> None:
     parser.add_argument("--tokenize", choices=TOKENIZERS, help="BLEU's tokenizer (default: by the target language)")
 
 
-def model_parser(command: str, description: str | None, several_models: bool = False) -> Parser:
+def model_parser(
+    command: str, description: str | None, several_models: bool = False, several_targets: bool = False
+) -> Parser:
     parser = Parser(command, description)
     parser.add_argument(
         "--model",
-        nargs="+" if several_models else None,
-        help="a folder, a Hub id, or auto to choose by the languages (default: bundled for de to en, else auto)",
+        nargs="+" if several_models or several_targets else None,
+        help="a folder, a Hub id, or auto to choose by the languages (default: bundled for de to en, else auto)"
+        + "; or one for each target language" * several_targets,
     )
-    add_languages(parser)
+    add_languages(parser, several_targets)
     add_prompt(parser)
     parser.add_argument("--dtype", help="such as bfloat16 (default: float32 on a CPU)")
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
@@ -85,8 +98,17 @@ def model_parser(command: str, description: str | None, several_models: bool = F
 
 
 def load_translator(name: str | None, args: argparse.Namespace) -> Translator:
-    flags = ("source_lang", "target_lang", "prompt", "dtype", "device", "quantize")
-    return Translator.from_pretrained(name, **{flag: getattr(args, flag) for flag in flags})
+    return Translator.from_pretrained(
+        name, source_lang=args.source_lang, target_lang=args.target_lang, **_loading(args)
+    )
+
+
+def load_targets(args: argparse.Namespace) -> list[Translator]:
+    return load_translators(args.model, args.source_lang, args.target_lang or [], **_loading(args))
+
+
+def _loading(args: argparse.Namespace) -> dict[str, Any]:
+    return {flag: getattr(args, flag) for flag in ("prompt", "dtype", "device", "quantize")}
 
 
 def _policy(name: str) -> Any:

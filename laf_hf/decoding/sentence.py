@@ -16,6 +16,7 @@ from laf_hf.policies.base import Action, Policy, Progress, check_count
 from laf_hf.policies.selection import head_threshold
 
 MAX_BEAMS = 64
+_NEAR_THE_LAST, _LONGEST_IDLE_DRAFT = 2, 4  # units
 
 
 def check_beams(num_beams: int) -> None:
@@ -69,6 +70,8 @@ class Sentence:
     Attributes:
         slot, length, units_encoded: Kept by the engine: its place in the backend, L_i, and the units given to that.
         true_length: As in `Source`.
+        words_waiting: Source words that its owner has in hand already, and will add before anyone sees the output.
+            To read them costs no time, so nothing is written until then.
         proposed_end: The model has nothing to add to what is committed, though the source is open.
         may_be_rewound: Its owner looks at what it commits, and may take that back. So it keeps its slot when finished.
         banned: For some target positions, tokens that may not stand there.
@@ -96,7 +99,7 @@ class Sentence:
         self.needs = Needs(bool(asks & {"attended", "attention"}), "state" in asks, head_threshold(self.policy))
         self.phase = Phase.READING
         self.slot: Slot = -1
-        self.length = self.units_encoded = self.true_length = 0
+        self.length = self.units_encoded = self.true_length = self.words_waiting = 0
         self.finish_reason: str | None = None
         self.proposed_end = self.may_be_rewound = self.keeps_attention = False
         self.banned: dict[int, frozenset[int]] = {}
@@ -222,7 +225,8 @@ class Sentence:
         self.phase = Phase.DRAFTING if self.source.finished or self.target.draft else Phase.ASKING
 
     def _ask_policy(self) -> None:
-        self.phase = Phase.READING if self.policy.wants_source(self._progress()) else Phase.DRAFTING
+        reads = self.words_waiting > _NEAR_THE_LAST or self.policy.wants_source(self._progress())
+        self.phase = Phase.READING if reads else Phase.DRAFTING
 
     def _progress(self) -> Progress:
         source, target, has_text = self.source, self.target, "text" in self.asks
@@ -299,6 +303,9 @@ class Sentence:
         self.target.close_unit(peek.boundary if peek else 1.0, read, risk)
         is_open = not self.source.finished
         action = self.policy.decide(self._progress()) if is_open else Action.WRITE
+        if action is Action.WRITE and is_open and self.words_waiting:
+            # It drafts on all the same, since a policy may count how many READs a unit has outlasted.
+            action = Action.DRAFT if len(self.target.draft) < _LONGEST_IDLE_DRAFT else Action.READ
         if action is Action.WRITE:
             self.target.commit(self.source.chunks)
             self.target.read_at_commit = read

@@ -56,13 +56,17 @@ def begin_setting(simulation: Simulation, policy: Policy, folder: Path) -> dict[
     (folder / name).mkdir(parents=True, exist_ok=True)
     # `simuleval --score-only` reads this.
     (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
+    return setting_fields(policy, simulation.num_beams, simulation.runtime.config.unit)
+
+
+def setting_fields(policy: Policy, num_beams: int, unit: str) -> dict[str, Any]:
     return {
-        "setting": name,
+        "setting": setting_name(policy),
         "policy": policy_name(policy),
         "wait_k": policy.k if isinstance(policy, WaitK) else None,
         "threshold": threshold_of(policy),
-        "num_beams": simulation.num_beams,
-        "policy_unit": simulation.runtime.config.unit,
+        "num_beams": num_beams,
+        "policy_unit": unit,
     }
 
 

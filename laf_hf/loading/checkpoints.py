@@ -54,9 +54,11 @@ class Loaded:
     tagger: Tagger | None
     punctuator: Punctuator | None
     risk_head: RiskHead | None
+    original: tuple[Any, Prompt]
 
     def complete(self, runtime: Runtime) -> None:
         runtime.name, runtime.tagger, runtime.punctuator = self.name, self.tagger, self.punctuator
+        runtime.original = self.original
         if isinstance(runtime, StockRuntime):
             runtime.config.card = self.origin
             if self.saved is not None:
@@ -106,7 +108,8 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     arguments = {"source_lang": prompt.source_lang, "target_lang": prompt.target_lang, "prompt": prompt.template}
     helpers = _load_beside(places, TAGGER_NAME, Tagger.load), _load_beside(places, PUNCTUATOR_NAME, Punctuator.load)
     model = model if device is None else model.to(device)
-    return Loaded(str(location), model, tokenizer, {} if is_native else arguments, saved, origin, *helpers, risk_head)
+    arguments = {} if is_native else arguments
+    return Loaded(str(location), model, tokenizer, arguments, saved, origin, *helpers, risk_head, (config, prompt))
 
 
 def load_checkpoint(name: str | Path, source_lang: str | None = None, target_lang: str | None = None) -> Checkpoint:

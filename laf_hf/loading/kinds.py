@@ -1,5 +1,7 @@
 """Which runtime a model gets: ours, after a conversion if need be, or that of its stock class."""
 
+from copy import copy, deepcopy
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -34,12 +36,41 @@ def runtime_for(model: Any, tokenizer: Any, prompt: Prompt) -> Runtime:
         raise ValueError(f"{kind} adapters are not supported: they add positions that a stream's cache cannot follow")
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise TypeError(f"expected a Transformers tokenizer, not {type(tokenizer).__name__}")
+    runtime: Runtime
     if stock := stock_runtime_class(model.config, tokenizer, prompt, model.dtype):
-        return stock(model, tokenizer, prompt)
-    if adapters and not is_peft_model(model) and model.config.model_type in FAMILIES:
-        return Seq2SeqRuntime(model, tokenizer, prompt)  # Transformers' own `load_adapter` offers no merging
-    model = without_adapters(model)
-    return NativeRuntime(as_native(model, tokenizer, prompt), tokenizer)
+        runtime = stock(model, tokenizer, prompt)
+    elif adapters and not is_peft_model(model) and model.config.model_type in FAMILIES:
+        runtime = Seq2SeqRuntime(model, tokenizer, prompt)  # Transformers' own `load_adapter` offers no merging
+    else:
+        runtime = NativeRuntime(as_native(without_adapters(model), tokenizer, prompt), tokenizer)
+    runtime.original = model.config, prompt
+    return runtime
+
+
+def for_target(runtime: Runtime, target_lang: str) -> Runtime:
+    """The same weights, told to write another language. Nothing is loaded again."""
+    (config, prompt), tokenizer = runtime.original, deepcopy(runtime.tokenizer)  # some tokenizers hold the pair
+    prompt = Prompt(runtime.config.source_lang, target_lang, prompt.template)
+    if config.model_type == LafConfig.model_type or runtime.config.risk_head:
+        known = runtime.config.target_lang or "the one that it was trained on"
+        raise ValueError(f"target_lang {target_lang!r} is unknown to this model, whose only target is {known}")
+    if prompt.template is not None and "{target_language}" not in prompt.template:
+        raise ValueError(f"to write {target_lang} too, the prompt needs {{target_language}} in it")
+    other: Runtime
+    if isinstance(runtime, NativeRuntime):
+        pair: Any = native_framing(config, tokenizer, prompt)
+        if pair.source_prefix_ids == runtime.model.config.source_prefix_ids and not pair.target_prefix_ids:
+            raise ValueError(f"target_lang {target_lang!r} is unknown to this model, which has one target")
+        model = deepcopy(runtime.model, {id(weight): weight for weight in runtime.model.parameters()})
+        model.config.update(asdict(pair))
+        other = NativeRuntime(model, tokenizer)
+        if runtime.passes is not None:
+            other.quantize, other.passes = runtime.quantize, copy(runtime.passes)
+            other.passes.network = model.model
+    else:
+        other = type(runtime)(runtime.model, tokenizer, prompt)  # type: ignore[call-arg]
+    other.name, other.original = runtime.name, runtime.original
+    return other
 
 
 def check_architecture(config: Any) -> None:

@@ -32,6 +32,7 @@ class Runtime(ABC):
 
     Attributes:
         name: The folder or Hub id that it was loaded from, if any.
+        original: The config and the prompt that it was made from, before any conversion.
         tagger, punctuator: Those that came with the model.
     """
 
@@ -41,6 +42,7 @@ class Runtime(ABC):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model.eval(), tokenizer
         self.name: str | None = None
+        self.original: tuple[Any, Prompt] = model.config, Prompt()
         self.tagger: Tagger | None = None
         self.punctuator: Punctuator | None = None
         self.quantize: str | None = None

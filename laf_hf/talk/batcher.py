@@ -1,4 +1,4 @@
-"""Continuous batching: one thread steps one engine for all streams."""
+"""Continuous batching: one thread steps the engines for all streams."""
 
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -16,10 +16,14 @@ _NOT_RUNNING = "streams work only inside the `async with` block of their AsyncTr
 
 
 class Batcher:
-    """Only its thread touches the engine, the talks and the tokenizer. Work joins and leaves between steps."""
+    """Only its thread touches the engine, the talks and the tokenizer. Work joins and leaves between steps.
+
+    Attributes:
+        engines: The first, and one for each further target language.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine, self.engines = engine, [engine]
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None stops the thread
         self._is_running = False
 
@@ -69,7 +73,8 @@ class Batcher:
         """Returns the jobs that go on."""
         if jobs := [job for job in jobs if _goes_on(*job)]:
             try:
-                self.engine.step()
+                for engine in self.engines:
+                    engine.step()
             except Exception as error:  # such as a lack of memory. The streams that were idle can go on
                 failure = RuntimeError(f"a decoding step failed with {type(error).__name__}")
                 failure.__cause__ = error

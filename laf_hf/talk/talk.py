@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any, NamedTuple
 
 from laf_hf.backends.base import Context
 from laf_hf.decoding.engine import Engine
@@ -44,6 +45,23 @@ class Word:
     joined: bool = False
 
 
+class Passage(NamedTuple):
+    """Repaired source words as a talk gave them to its model, whether they end their part, and its counts then."""
+
+    words: Sequence[SourceWord]
+    ends: bool
+    sentence: int
+    sentence_start: int
+    pushed: int
+    waiting: int
+
+    @property
+    def as_words(self) -> list[Word]:
+        """Captions in the source language."""
+        delay, start = self.pushed - self.sentence_start, self.sentence_start
+        return [Word(word.text, delay, (start, word.place), self.sentence, word.joined) for word in self.words]
+
+
 class Talk:
     """What a stream does. Each method that decodes is `Work`, and checks its input before it changes anything.
 
@@ -54,6 +72,7 @@ class Talk:
         pushed, sentence_start: All source words so far, and those before the open sentence.
         notices: The latest ones that have not been taken.
         on_part: Gets each part when it has finished, for those who count in tokens.
+        passages: If it is a list, it gathers what the model gets. Talks in other languages can `follow` that.
         foresight: The paper's oracle. Given all the source words to come, the model is told J in place of its guess.
     """
 
@@ -63,11 +82,14 @@ class Talk:
         self.pushed = self.sentence_start = 0
         self.notices = deque[Notice](maxlen=_NOTICES_KEPT)
         self.on_part: Callable[[SentenceWords], None] | None = None
+        self.passages: list[Passage] | None = None
         self.foresight: Sequence[SourceWord] = ()
         self._intake, self._hypothesis = intake, Hypothesis()
         self._review: Review | None = None  # of the open part
         self._sentence_number = self._sentence_words = 0
         self._given = 0  # the place of the last source word that the model has got
+        self._shared = 0  # words up to this place are in `passages` already, if the model gets them a second time
+        self._said: Sequence[str] = ()  # the words with which the next part must begin
         self._earlier: tuple[tuple[str, str], ...] = ()  # the last sentences, with their translations
         self._was_cut_short = False  # the bound on output has ended a part of the open sentence
         self._last_character, self._last_target_word = " ", ""
@@ -77,6 +99,11 @@ class Talk:
     def lengths(self) -> tuple[int, int]:
         """g(i) and L_i of the open sentence, in tokens."""
         return (self._part.sentence.source.tokens, self._part.sentence.length) if self._part else (0, 0)
+
+    @property
+    def sentence(self) -> int:
+        """The number of the open sentence, or of the next."""
+        return self._sentence_number
 
     @property
     def _part(self) -> SentenceWords | None:
@@ -91,7 +118,8 @@ class Talk:
         self._check_usable()
         return self.codec.read(text, self._last_character)
 
-    def push(self, text: str, final: bool) -> Work[list[Word]]:
+    def push(self, text: str, final: bool, together: bool = False) -> Work[list[Word]]:
+        """The words count as if they came one by one. With `together`, the model reads them all before it writes."""
         words = self.split(text)
         if final and not words:
             words = list(self._hypothesis.held)
@@ -100,15 +128,17 @@ class Talk:
             self._hypothesis = Hypothesis()
         elif words:  # they take the place of those that were held back
             self._hypothesis = replace(self._hypothesis, held=())
-        return (yield from self.push_words(words, final))
+        return (yield from self.push_words(words, final, together))
 
-    def push_words(self, source: Sequence[SourceWord], final: bool) -> Work[list[Word]]:
+    def push_words(self, source: Sequence[SourceWord], final: bool, together: bool = False) -> Work[list[Word]]:
         target: list[Word] = []
         with self._unusable_if_stopped():
             first, self.pushed = self.pushed, self.pushed + len(source)
-            for word, is_last in self._intake.repaired(source, first, final):
+            repaired: Any = self._intake.repaired(source, first, final)
+            count = len(repaired := list(repaired)) if together else 0
+            for number, (word, is_last) in enumerate(repaired, start=1):
                 for words, ends in self._intake.segmenter.push(word, is_last):
-                    target += yield from self._translate(words, ends)
+                    target += yield from self._translate(words, ends, waiting=max(0, count - number))
                 target += yield from self._recover_missed_end()
             if final:
                 target += yield from self._translate(self._intake.segmenter.end(), True)
@@ -129,6 +159,28 @@ class Talk:
         if self._intake.ends_at_pause(length, self.pushed):
             target += yield from self.push_words([], True)
         return target
+
+    def follow(self, passages: Sequence[Passage]) -> Work[list[Word]]:
+        """Translate what another talk has repaired and cut, in place of text of its own. The sentences are the same."""
+        target: list[Word] = []
+        with self._unusable_if_stopped():
+            room = self.codec.config.max_source_length - 1
+            for words, ends, sentence, sentence_start, pushed, waiting in passages:
+                self._sentence_number, self.sentence_start, self.pushed = sentence, sentence_start, pushed
+                encoded = self.codec.ids_of([word.text for word in words])
+                source = [word._replace(ids=ids[:room]) for word, ids in zip(words, encoded, strict=True)]
+                target += yield from self._translate(source, ends, waiting)
+        return target
+
+    def start_at(self, sentence: int, place: int, shared: int, said: Sequence[str] = ()) -> None:
+        """Make a new talk go on from the start of a sentence of an earlier one, after `place` source words.
+
+        Args:
+            shared: The place of the last word in the passages of earlier sentences.
+            said: Words with which the translation must begin. They come out again.
+        """
+        self.pushed = self.sentence_start = self._given = place
+        self._sentence_number, self._shared, self._said = sentence, shared, said
 
     def take_notices(self) -> list[Notice]:
         notices = list(self.notices)
@@ -168,6 +220,7 @@ class Talk:
         self._check_usable()
         fork = copy(self)
         fork.engine, fork._intake, fork.notices = engine, self._intake.fork(), copy(self.notices)
+        fork.passages = None
         if (review := self._review) is not None:
             fork._review = review.fork(review.part.fork(engine.fork(review.part.sentence, self.engine)))
         return fork
@@ -193,9 +246,12 @@ class Talk:
             self.close("an earlier call was interrupted or failed")
             raise
 
-    def _translate(self, source: Sequence[SourceWord], ends: bool) -> Work[list[Word]]:
+    def _translate(self, source: Sequence[SourceWord], ends: bool, waiting: int = 0) -> Work[list[Word]]:
         """Give the model more words of the open part, and decode until it waits for more or has finished."""
         target: list[Word] = []
+        if self.passages is not None:
+            new = [word for word in source if word.place > self._shared]
+            self.passages.append(Passage(new, ends, self._sentence_number, self.sentence_start, self.pushed, waiting))
         for number, word in enumerate(source, start=1):
             is_last = ends and number == len(source)
             if self._part is not None and not self._part.push(word, is_last):
@@ -206,6 +262,8 @@ class Talk:
             self._sentence_words, self._given = self._sentence_words + 1, word.place
         if ends and not source and self._part is not None:
             self._part.end()
+        if self._part is not None:
+            self._part.sentence.words_waiting = waiting
         target += yield from self._decode(ends)
         self._intake.segmenter.note_answer(source, was_answered=bool(target) or ends)
         if ends and self.options.segmentation == "auto":
@@ -220,7 +278,8 @@ class Talk:
 
     def _open_part(self) -> SentenceWords:
         backend, options = self.engine.backend, self.options
-        sentence = Sentence(backend, self.settings, Reader(backend.vocabulary))
+        prefix = [token for at, word in enumerate(self._said) for token in self.codec.target_ids(word, not at)]
+        sentence, self._said = Sentence(backend, self.settings, Reader(backend.vocabulary), prefix), ()
         sentence.may_be_rewound = True
         if self.foresight:
             sentence.true_length = len(SourceWords.leading(self.codec, self.foresight[self._given :]).word_of_token) + 1
@@ -261,6 +320,7 @@ class Talk:
         target = yield from self._translate([], True)
         if had_answer and segmenter.leaves_out(target):
             self.sentence_start = self._given = rest[0].place - 1
+            self._shared = rest[-1].place
             for word in rest:
                 target += yield from self._translate([word], False)
         return target

@@ -4,13 +4,19 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Sentence
 
 Result = TypeVar("Result")
 Work = Generator[None, None, Result]
+
+
+class Steps(Protocol):
+    """An engine, or several that are stepped together."""
+
+    def step(self) -> object: ...
 
 
 def at_once(action: Callable[[], Result]) -> Work[Result]:
@@ -27,7 +33,7 @@ def decoding(sentence: Sentence) -> Work[None]:
         raise sentence.error
 
 
-def run(engine: Engine, work: Work[Result]) -> Result:
+def run(engine: Steps, work: Work[Result]) -> Result:
     with closing(work):  # so that it learns of an interruption in the engine's step
         try:
             while True:

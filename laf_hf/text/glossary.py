@@ -64,6 +64,11 @@ class Glossary:
         return list(self._terms.values())
 
     @property
+    def names(self) -> "Glossary":
+        """The terms that are kept as they are, which holds for any target language."""
+        return Glossary((term.source, term.source) for term in self.terms if term.targets == (term.source,))
+
+    @property
     def added(self) -> int:
         """How many terms have come by `plus`."""
         return sum(map(len, self._terms.maps[:-1]))

@@ -1,0 +1,179 @@
+"""Making Whisper stream: when to run it, which of its words to commit, and when to let go of audio."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from laf_hf.speech.recogniser import RATE, Heard, TimedWord
+from laf_hf.speech.voice import FRAME, VoiceDetector
+from laf_hf.text.faults import loop_start
+from laf_hf.text.punctuation import ends_in_full_stop
+from laf_hf.text.speech import as_recognised
+
+_FRAME_SECONDS = FRAME / RATE
+_STARTS, _GOES_ON = 0.5, 0.35  # probabilities at which speech starts, and at which it goes on
+# In seconds.
+_WINDOW = 28.0
+_STEP = 1.0  # of new audio for each run while someone speaks
+_LEAD = 0.3  # of silence that is kept before speech
+_LEAST_SPEECH = 0.2
+_SHORT_PAUSE = 0.4  # Whisper is run, and all but the last word are committed
+_LONG_PAUSE = 1.2  # the last word is committed too, even if it is in doubt
+_LONGEST_DOUBT = 3.0
+_CUT_AT_A_STOP, _CUT_ANYWHERE = 8.0, 18.0  # of audio in the buffer
+_NEAR = 0.25  # how far a word's time may be off
+_SURE = 0.7  # the probability of a word's least likely token
+_CONTEXT_WORDS = 30
+_MOST_REPEATS = ["so"] * 3  # to `loop_start`, a source that repeats itself as much as a speaker may
+
+
+class Guess(NamedTuple):
+    """A word with the space before it, its seconds in the buffer, and the probability of its least likely token."""
+
+    text: str
+    start: float
+    end: float
+    probability: float
+
+
+class Transcriber(Protocol):
+    def transcribe(
+        self, audio: np.ndarray, language: str, terms: Sequence[str], context: str, said: Sequence[str]
+    ) -> list[Guess]: ...
+
+
+class WhisperListener:
+    """Transcribes a buffer again as it grows. The words that it has committed are forced, so they never change.
+
+    Attributes:
+        start: The samples before the buffer, which are done with.
+        said: The committed words whose audio is still in the buffer. With `start`, that is enough to resume from.
+    """
+
+    def __init__(self, model: Transcriber, language: str, terms: Sequence[str]) -> None:
+        self._model, self._language, self.terms = model, language, terms
+        self._detector = VoiceDetector()
+        self.start, self.said = 0, list[str]()
+        self._audio = self._rest = np.zeros(0, np.float32)  # the buffer has whole frames, and the rest waits
+        self._voice = np.zeros(0, np.float32)  # each frame's probability of speech
+        self._guesses: list[Guess] = []  # of the last run, `said` included
+        self._context: list[str] = []
+        # Counts of frames up to the buffer's end: without speech, since the last run, and of speech since that.
+        self._quiet = self._fresh = self._fresh_speech = 0
+        self._ran_in_pause = False
+
+    def push(self, audio: np.ndarray, final: bool) -> Heard:
+        audio, words = np.concatenate([self._rest, audio]), []
+        if final:
+            audio = np.pad(audio, (0, -len(audio) % FRAME))
+        while True:
+            size = min(len(audio), round(_WINDOW * RATE) - len(self._audio)) // FRAME * FRAME
+            self._add(audio[:size])
+            audio = audio[size:]
+            is_full = len(audio) >= FRAME
+            words += self._advance(final and not is_full, is_full)
+            if not is_full:
+                break
+        self._rest = audio
+        holds_words = len(self._guesses) > len(self.said)
+        return Heard(words, 0.0 if holds_words else self._quiet * _FRAME_SECONDS)
+
+    def _add(self, audio: np.ndarray) -> None:
+        if not len(audio):
+            return
+        voice = self._detector.probabilities(audio)
+        for probability in voice:
+            if probability >= (_STARTS if self._quiet or not len(self._voice) else _GOES_ON):
+                self._quiet, self._fresh_speech, self._ran_in_pause = 0, self._fresh_speech + 1, False
+            else:
+                self._quiet += 1
+        self._audio, self._voice = np.concatenate([self._audio, audio]), np.concatenate([self._voice, voice])
+        self._fresh += len(voice)
+
+    def _advance(self, final: bool, is_full: bool) -> list[TimedWord]:
+        silence, spoken = self._quiet * _FRAME_SECONDS, np.flatnonzero(self._voice >= _STARTS)
+        if not self.said and len(spoken):
+            self._drop(spoken[0] - round(_LEAD / _FRAME_SECONDS), words=0)
+        if len(spoken) * _FRAME_SECONDS < _LEAST_SPEECH and not self._guesses:  # nothing, or a click
+            if silence >= _LONG_PAUSE or is_full or not len(spoken):
+                self._drop(len(self._voice) - round(_LEAD / _FRAME_SECONDS), words=len(self.said) * is_full)
+            return []
+        is_paused, count = final or silence >= _SHORT_PAUSE, len(self.said)
+        has_enough = self._fresh_speech and self._fresh * _FRAME_SECONDS >= _STEP and not is_paused
+        if has_enough or is_full or (is_paused and not self._ran_in_pause):
+            count = self._run(is_paused)
+        last = self._guesses[-1:]
+        is_sure_end = any(ends_in_full_stop(word.text) and word.probability >= _SURE for word in last)
+        is_over = is_paused and (final or silence >= _LONG_PAUSE or is_sure_end)
+        words = self._commit(len(self._guesses) if is_over else count)
+        if is_over:
+            self._drop(len(self._voice) - min(self._quiet, round(_LEAD / _FRAME_SECONDS)), len(self.said))
+        else:
+            self._shorten(is_full)
+        return words
+
+    def _run(self, is_paused: bool) -> int:
+        """Transcribe the buffer. Returns how many of its words are settled."""
+        before, done, context = self._guesses, len(self.said), "".join(self._context)
+        guesses = self._model.transcribe(self._audio, self._language, self.terms, context, self.said)
+        loop = loop_start([guess.text.strip() or "-" for guess in guesses], _MOST_REPEATS, checked=done)
+        guesses = guesses if loop is None else guesses[: max(loop, done)]
+        # A word in the closing silence is made up, and would get the one before it committed without its full stop.
+        voice_ends = (len(self._voice) - self._quiet) * _FRAME_SECONDS
+        while is_paused and len(guesses) > max(done, 1) and guesses[-1].start >= voice_ends:
+            guesses = guesses[:-1]
+        self._guesses = guesses
+        self._fresh, self._fresh_speech, self._ran_in_pause = 0, 0, is_paused
+        # The last word may be cut short, and its punctuation depends on the next.
+        now, count = len(self._audio) / RATE, done
+        for at in range(done, len(guesses) - 1):
+            is_agreed = at < len(before) and as_recognised(before[at].text) == as_recognised(guesses[at].text)
+            is_sure = guesses[at].probability >= _SURE and at < len(guesses) - 2
+            if is_paused or now - guesses[at].end > _LONGEST_DOUBT or (count == at and (is_agreed or is_sure)):
+                count = at + 1
+        return count
+
+    def _commit(self, count: int) -> list[TimedWord]:
+        new, offset = self._guesses[len(self.said) : count], self.start / RATE
+        self.said += [guess.text for guess in new]
+        # The alignment stretches the first and the last word over the silence beside them.
+        last = offset + (len(self._voice) - self._quiet) * _FRAME_SECONDS
+        return [
+            TimedWord(guess.text, min(offset + guess.start, last), min(offset + guess.end, last))
+            for guess in new
+            # Of the punctuation that comes after its word has gone out, only a full stop is worth a word of its own.
+            if any(map(str.isalnum, guess.text)) or ends_in_full_stop(guess.text)
+        ]
+
+    def _shorten(self, is_full: bool) -> None:
+        """Cut after a committed word: at a sentence's end if possible, and where the voice is weakest."""
+        seconds = len(self._audio) / RATE
+        if seconds < _CUT_AT_A_STOP:
+            return
+        cuts = []
+        for count in range(1, min(len(self.said), len(self._guesses) - 1) + 1):
+            word, following = self._guesses[count - 1 : count + 1]
+            first, stop = (max(0, round((following.start + shift) / _FRAME_SECONDS)) for shift in (-_NEAR, _NEAR))
+            if len(near := self._voice[first:stop]):
+                is_gap = near.min() < _GOES_ON
+                frame = first + int(near.argmin()) if is_gap else round(following.start / _FRAME_SECONDS)
+                cuts.append((is_gap and ends_in_full_stop(word.text), is_gap, frame, count))
+        wanted = _CUT_AT_A_STOP if is_full else 0.0  # a full buffer must make room, or it would be run again and again
+        cuts = [cut for cut in cuts if cut[2] * _FRAME_SECONDS >= wanted and (cut[0] or seconds >= _CUT_ANYWHERE)]
+        if cuts:
+            self._drop(*max(cuts)[2:])
+        elif is_full:  # Whisper finds no more words here
+            self._drop(len(self._voice) - round(_LONGEST_DOUBT / _FRAME_SECONDS), len(self.said))
+
+    def _drop(self, frames: int, words: int) -> None:
+        """Let go of the buffer's first frames, and of the committed words that they hold."""
+        frames = max(0, int(frames))
+        shift = frames * _FRAME_SECONDS
+        self._audio, self._voice = self._audio[frames * FRAME :], self._voice[frames:]
+        self._context = [*self._context, *self.said[:words]][-_CONTEXT_WORDS:]
+        self.start, self.said = self.start + frames * FRAME, self.said[words:]
+        self._guesses = [
+            guess._replace(start=max(0, guess.start - shift), end=max(0, guess.end - shift))
+            for guess in self._guesses[words:]
+        ]
