@@ -1,7 +1,5 @@
 import json
-import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +11,7 @@ from dataclasses import asdict
 import pytest
 import toy
 from prometheus_client.parser import text_string_to_metric_families
-from serving import Address, ask, receive, said, served, until
+from serving import Address, ask, nginx, receive, said, served, until
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from laf_hf import Translator
@@ -21,7 +19,6 @@ from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.native.onnx.passes import GraphPasses
 
 TALK = "Zwei Hunde spielen im Schnee. Eine Frau liest am 3. Mai ein Buch. ein mann geht über die straße ein kind lacht"
-NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +166,7 @@ def test_a_dropped_connection_frees_its_rows(server):
 
 
 def test_a_slow_reader_is_dropped_and_harms_nobody(learned, monkeypatch):
-    monkeypatch.setattr("laf_hf.serve.connection._SEND_SECONDS", 0.2)
+    monkeypatch.setattr("laf_hf.serve.connection.SEND_SECONDS", 0.2)
     with served(learned) as server, socket.socket() as narrow:
         narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         narrow.connect(("127.0.0.1", server.port))
@@ -289,22 +286,10 @@ def test_the_command_binds_to_loopback_logs_no_text_and_flushes_on_sigterm():
             process.kill()
 
 
-@pytest.mark.skipif(NGINX is None, reason="needs nginx")
 def test_two_replicas_behind_nginx(learned, tmp_path):
     with ExitStack() as stack:
         replicas = [stack.enter_context(served(learned, max_streams=size)) for size in (1, 3)]
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            front = Address(spare.getsockname()[1])
-        site = (toy.ROOT / "examples" / "nginx.conf").read_text()
-        for old, new in zip((8080, 8001, 8002), (front, *replicas), strict=True):
-            site = site.replace(f"127.0.0.1:{old};", f"127.0.0.1:{new.port};")
-            site = site.replace(f"127.0.0.1:{old} ", f"127.0.0.1:{new.port} ")
-        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        config = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}\n{site} }}"
-        (tmp_path / "nginx.conf").write_text(config)
-        nginx = stack.enter_context(subprocess.Popen([NGINX, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]))
-        stack.callback(nginx.terminate)
-        until((tmp_path / "pid").exists)
+        front = stack.enter_context(nginx(tmp_path, replicas))
         assert front.http("/translate", {"text": "acht"})[1]["translations"][0]["text"] == "eight"
         clients = [stack.enter_context(front.stream({"origin": front.url}, wait_k=2)) for _ in range(4)]
         assert [replica.service.streams for replica in replicas] == [1, 3] and denial(front) == (503, "full")

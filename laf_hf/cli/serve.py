@@ -1,26 +1,36 @@
-"""Serve live streams over WebSocket, and a caption page."""
+"""Serve live streams over WebSocket, and rooms for an audience."""
 
 import gc
 import os
 import signal
 import socket
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import fields
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 
-from laf_hf.cli.parser import add_options, add_policy, chosen_options, load_translator, model_parser
+from laf_hf.cli.parser import add_asr, add_options, add_policy, load_targets, model_parser
 from laf_hf.policies.selection import select_policy
+from laf_hf.speech import Whisper
+from laf_hf.talk.options import Options
+from laf_hf.targets import by_target, glossaries_for
 from laf_hf.translator import Translator
 
-_NEEDED = ("fastapi", "prometheus_client", "uvicorn", "websockets")
+_NEEDED = ("fastapi", "prometheus_client", "segno", "uvicorn", "websockets")
+_DEFAULT_STORE = "laf-rooms.sqlite"
 _LIMIT_HELP = {
     "max_streams": "open streams and requests",
     "max_message_bytes": "the size of a message or request",
     "max_backlog_bytes": "a stream's unanswered messages",
     "idle_seconds": "a stream's time without a message",
+    "max_rooms": "rooms in the store",
+    "max_viewers": "open viewers of all rooms",
+    "max_room_bytes": "the stored size of a room",
+    "max_audio_seconds": "a speaker's audio that waits, or that comes too fast",
 }
 
 
@@ -29,23 +39,44 @@ def run(argv: list[str]) -> None:
         raise ImportError(f"laf serve needs {missing[0]}, which the `serve` extra installs")
     from laf_hf.serve.access import Access
     from laf_hf.serve.protocol import Limits
+    from laf_hf.serve.rooms.rooms import Rooms
+    from laf_hf.serve.rooms.store import open_store
     from laf_hf.serve.server import Server
-    from laf_hf.serve.service import Service
+    from laf_hf.serve.service import Service, Target
 
     args = _parse(argv, {item.name: item for item in fields(Limits)})
     limits = Limits(**{name: getattr(args, name) for name in _LIMIT_HELP})
     origins = [origin.lower().removesuffix("/") for origin in args.allow_origin]
+    if args.public_url:
+        origins.append("{0.scheme}://{0.netloc}".format(urlsplit(args.public_url.lower())))
     access = Access(args.host, os.environ.get("LAF_API_KEY") if args.api_key is None else args.api_key, origins)
     if "OMP_NUM_THREADS" not in os.environ:  # before loading, since a graph keeps the threads that it is made with
         torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
-    translator = load_translator(args.model, args)
-    policy = select_policy(translator.config, args.policy, args.wait_k, args.threshold)
-    service = Service(translator, policy, limits, chosen_options(args, translator))
-    _prevent_stalls(translator)
+    store = open_store(args.store or _DEFAULT_STORE, args.keep_days * 24 * 3600, is_lazy=args.store is None)
+    translators = by_target(load_targets(args))
+    glossaries, targets = glossaries_for(translators, args.glossary, dict(args.glossary_for)), {}
+    for code, translator in translators.items():
+        policy = select_policy(translator.config, args.policy, args.wait_k, args.threshold)
+        options = Options("manual", args.repair, args.guards, glossaries[code], args.sentence_pause)
+        targets[code] = Target.of(translator, policy, options)
+    service = Service(targets, limits, args.asr and Whisper.from_pretrained(args.asr, device=args.device))
+    if service.recogniser is not None:
+        service.recogniser.listen(service.source_lang)  # it refuses a language that it does not know
+    _allow_many_sockets()
+    _prevent_stalls(next(iter(translators.values())))
     family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
     with socket.create_server((args.host, args.port), family=family) as listener:
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again after a clean stop
-        Server(service, access).run_on(listener)
+        Server(service, access, Rooms(service, store, args.public_url)).run_on(listener)
+
+
+def _allow_many_sockets() -> None:
+    """Each viewer takes an open file, and a process often starts with room for 1,024."""
+    with suppress(ImportError, ValueError, OSError):  # Windows has no such limit
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard if hard > 0 else 10_240), hard))
 
 
 def _prevent_stalls(translator: Translator) -> None:
@@ -56,9 +87,15 @@ def _prevent_stalls(translator: Translator) -> None:
 
 
 def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
-    parser = model_parser("serve", __doc__)
+    parser = model_parser("serve", __doc__, several_targets=True)
     add_policy(parser)
-    add_options(parser, has_pauses=True)
+    add_options(parser, has_pauses=True, several_targets=True)
+    add_asr(parser)
+    text = f"where rooms are kept: a SQLite file or redis://HOST (default: {_DEFAULT_STORE}, made for the first room)"
+    parser.add_argument("--store", metavar="FILE_OR_URL", help=text)
+    text = "delete a room so long after its last word (default: %(default)s)"
+    parser.add_argument("--keep-days", type=float, default=7, metavar="N", help=text)
+    parser.add_argument("--public-url", metavar="URL", help="the address for the viewers' links")
     parser.add_argument("--host", default="127.0.0.1", help="the address to bind to (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
     parser.add_argument("--api-key", metavar="KEY", help="require it (default: LAF_API_KEY, which `ps` does not show)")
@@ -67,11 +104,13 @@ def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
         options = {"type": limits[name].type, "default": limits[name].default, "metavar": "N"}
         parser.add_argument(_flag(name), help=f"the limit on {text} (default: %(default)s)", **options)
     args = parser.parse_args(argv)
-    for name in _LIMIT_HELP:
+    for name in (*_LIMIT_HELP, "keep_days"):
         if not 0 < getattr(args, name) < float("inf"):
             raise ValueError(f"{_flag(name)} must be above 0, not {getattr(args, name)}")
     if args.max_backlog_bytes < args.max_message_bytes:
         raise ValueError("--max-backlog-bytes must be at least --max-message-bytes")
+    if args.public_url and not args.public_url.lower().startswith(("http://", "https://")):
+        raise ValueError(f"--public-url must begin with http:// or https://, not {args.public_url!r}")
     if not 0 <= args.port < 2**16:
         raise ValueError(f"--port must be from 0 to 65535, not {args.port}")
     return args

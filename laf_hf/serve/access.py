@@ -31,13 +31,17 @@ class Access:
             raise ValueError(f"an origin has the form https://example.org or http://localhost:3000, not {odd[0]!r}")
 
     def check(self, client: HTTPConnection) -> None:
+        self.check_origin(client)
+        if self.key is not None and not self.has_key(client):
+            raise Refusal("key", "the API key is missing or wrong: send `Authorization: Bearer KEY`")
+
+    def check_origin(self, client: HTTPConnection) -> None:
         if (origin := client.headers.get("origin")) is not None and not self._allows(origin.lower(), client):
             raise Refusal("origin", "pages from this origin may not use the server; see --allow-origin")
-        if self.key is not None:
-            scheme, _, token = client.headers.get("authorization", "").partition(" ")
-            offered = [token.strip() if scheme.lower() == "bearer" else "", *client.scope.get("subprotocols", ())]
-            if not any(compare_digest(item.encode(), self.key.encode()) for item in offered):
-                raise Refusal("key", "the API key is missing or wrong: send `Authorization: Bearer KEY`")
+
+    def has_key(self, client: HTTPConnection) -> bool:
+        key = self.key
+        return key is not None and any(compare_digest(item.encode(), key.encode()) for item in offered_tokens(client))
 
     def _allows(self, origin: str, client: HTTPConnection) -> bool:
         if origin in self.origins:
@@ -47,6 +51,11 @@ class Access:
             return False
         # A stranger's name can be made to resolve to this machine, and would then match the Host header.
         return is_loopback(match[1].strip("[]")) or not is_loopback(self.host)
+
+
+def offered_tokens(client: HTTPConnection) -> list[str]:
+    scheme, _, token = client.headers.get("authorization", "").partition(" ")
+    return [token.strip() if scheme.lower() == "bearer" else "", *client.scope.get("subprotocols", ())]
 
 
 def is_loopback(host: str) -> bool:

@@ -1,37 +1,39 @@
-"""The routes."""
+"""The routes, apart from those of rooms."""
 
-import asyncio
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 
-from laf_hf.serve.access import KEY_PROTOCOL, Access
-from laf_hf.serve.connection import Connection
-from laf_hf.serve.protocol import Limits, Refusal, Sentences, parse, translating
+from laf_hf.serve.access import Access
+from laf_hf.serve.connection import converse
+from laf_hf.serve.protocol import Message, Refusal, Reply, Sentences, StreamSettings, answering, parse, translating
+from laf_hf.serve.responses import PAGES, page, read_body, refusal_response
+from laf_hf.serve.rooms.rooms import Rooms
+from laf_hf.serve.rooms.routes import room_routes
 from laf_hf.serve.service import Service
-
-_PAGE = Path(__file__).parent / "page"
-_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'"}
-_STATUS = {"key": 401, "origin": 403, "idle": 408, "too_large": 413, "internal": 500, "full": 503, "shutdown": 503}
+from laf_hf.talk.talk import Talk
 
 
-def create_app(service: Service, access: Access) -> FastAPI:
-    app = FastAPI(openapi_url=None)  # its documentation pages come from a CDN
-    app.add_middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=["POST"], allow_headers=["*"])
-    app.mount("/page", StaticFiles(directory=_PAGE))
+def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
+    app = FastAPI(openapi_url=None, lifespan=rooms.running)  # its documentation pages come from a CDN
+    methods = ["GET", "POST", "DELETE"]
+    app.add_middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=methods, allow_headers=["*"])
+    app.mount("/page", StaticFiles(directory=PAGES))
+    app.include_router(room_routes(rooms, access))
 
     @app.exception_handler(Refusal)
     async def refuse(_: object, refusal: Refusal) -> Response:
-        return JSONResponse(service.counted(refusal), _STATUS.get(refusal.reason, 400))
+        return refusal_response(service, refusal)
 
     @app.get("/")
-    async def page() -> Response:
-        return FileResponse(_PAGE / "index.html", headers=_PAGE_HEADERS)
+    async def playground() -> Response:
+        return page("playground.html")
 
     @app.get("/health")
     async def health() -> Response:
@@ -49,31 +51,42 @@ def create_app(service: Service, access: Access) -> FastAPI:
     async def translate(request: Request) -> Response:
         access.check(request)
         with service.place():
-            asked = parse(Sentences, await _body(request, service.limits))
+            asked = parse(Sentences, await read_body(request, service.limits))
             sentences = [asked.text] if isinstance(asked.text, str) else asked.text
-            with service.talk(service.policy(asked), asked) as talk:
-                return JSONResponse(await service.run(talk, translating(talk, sentences, asked.glossary)))
+            with service.talk(asked) as talk:
+                reply = await service.run(talk, translating(talk, sentences, asked.glossary))
+                service.count_notices(*reply["translations"])
+                return JSONResponse(reply)
+
+    @asynccontextmanager
+    async def plain_stream(settings: StreamSettings) -> AsyncIterator[_PlainStream]:
+        with service.talk(settings) as talk:
+            yield _PlainStream(service, talk)
 
     @app.websocket("/stream")
     async def stream(socket: WebSocket) -> None:
-        try:
+        async def admit() -> Callable[[StreamSettings], Any]:
             access.check(socket)
-            with service.place():
-                await socket.accept(KEY_PROTOCOL if KEY_PROTOCOL in socket.scope["subprotocols"] else None)
-                await Connection(socket, service).serve()
-        except Refusal as refusal:  # before the handshake, so that a load balancer can try another replica
-            await socket.send_denial_response(await refuse(socket, refusal))
+            return plain_stream
+
+        await converse(socket, service, admit)
 
     return app
 
 
-async def _body(request: Request, limits: Limits) -> bytes:
-    body = b""
-    try:
-        async with asyncio.timeout(limits.idle_seconds):
-            async for chunk in request.stream():
-                if len(body := body + chunk) > limits.max_message_bytes:
-                    raise Refusal("too_large", f"a request may have {limits.max_message_bytes} bytes")
-    except (TimeoutError, ClientDisconnect):
-        raise Refusal("idle", f"the request did not arrive whole within {limits.idle_seconds:g} s") from None
-    return body
+class _PlainStream:
+    """A `Conversation` that stores nothing."""
+
+    def __init__(self, service: Service, talk: Talk) -> None:
+        self._service, self._talk, self.greeting = service, talk, service.greeting(talk)
+
+    async def answer(self, data: bytes) -> Reply:
+        pushed = self._talk.pushed
+        reply = await self._service.run(self._talk, answering(self._talk, parse(Message, data)))
+        self._service.count(reply, pushed)
+        return reply
+
+    hear = answer  # here a binary frame holds JSON too
+
+    async def finish(self, reason: str) -> Reply:
+        return await self.answer(b'{"final": true}')

@@ -2,30 +2,76 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from time import monotonic
+from typing import NamedTuple, Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from laf_hf.policies.selection import setting_name
-from laf_hf.serve.protocol import Message, Refusal, Reply, StreamSettings, answering, parse
+from laf_hf.serve.access import KEY_PROTOCOL
+from laf_hf.serve.protocol import Refusal, Reply, StreamSettings, parse
+from laf_hf.serve.responses import refusal_response
 from laf_hf.serve.service import Service
-from laf_hf.talk.talk import Talk
+from laf_hf.speech.recogniser import RATE
 
-_SEND_SECONDS = 10
+SEND_SECONDS = 10
 _LEAST_BYTES = 16  # what an empty message counts in the backlog
-_CLOSE_CODES = {"shutdown": 1001, "internal": 1011}
+_CLOSE_CODES = {"shutdown": 1001, "internal": 1011, "store": 1011}
 _BROKEN_RULE = 1008
+_HARMLESS = ("invalid", "too_large")  # after any other refusal the talk has stopped half way
+_AUDIO_BYTES = 2 * RATE  # a second
+_AUDIO_RATE = 2  # times as fast as speech
+_LEAST_AUDIO, _LARGEST_STEP = 0.005, 20  # seconds: what a tiny frame counts, and of frames that are taken together
+
+
+class Conversation(Protocol):
+    greeting: Reply
+
+    async def answer(self, data: bytes) -> Reply: ...
+
+    async def hear(self, audio: bytes) -> Reply: ...
+
+    async def finish(self, reason: str) -> Reply:
+        """The last words, when the server ends the stream."""
+
+
+Opener = Callable[[StreamSettings], AbstractAsyncContextManager[Conversation]]
+
+
+class _Arrival(NamedTuple):
+    content: bytes | Refusal
+    is_audio: bool
+    time: float
+
+    @property
+    def weight(self) -> float:
+        """In bytes, or for audio in seconds."""
+        size = len(self.content) if isinstance(self.content, bytes) else 0
+        return max(_LEAST_AUDIO, size / _AUDIO_BYTES) if self.is_audio else max(_LEAST_BYTES, size)
+
+
+async def converse(
+    socket: WebSocket, service: Service, admit: Callable[[], Awaitable[Opener]], takes_audio: bool = False
+) -> None:
+    try:
+        opener = await admit()
+        with service.place():
+            await socket.accept(KEY_PROTOCOL if KEY_PROTOCOL in socket.scope["subprotocols"] else None)
+            await Connection(socket, service, opener, takes_audio).serve()
+    except Refusal as refusal:  # before the handshake, so that a load balancer can try another replica
+        await socket.send_denial_response(refusal_response(service, refusal))
 
 
 class Connection:
     """Reads on while it answers, so that a full backlog or a lost client is noticed at once."""
 
-    def __init__(self, socket: WebSocket, service: Service) -> None:
+    def __init__(self, socket: WebSocket, service: Service, opener: Opener, takes_audio: bool) -> None:
         self._socket, self._service, self._limits = socket, service, service.limits
-        self._inbox: deque[tuple[bytes | None, float]] = deque()  # None stands for a message that was too large
-        self._backlog = self._pushed = 0
+        self._opener, self._takes_audio = opener, takes_audio
+        self._inbox = deque[_Arrival]()
+        self._backlog = {False: 0.0, True: 0.0}  # of text, and of audio
+        self._audio_due = 0.0  # the time by which the audio so far would have come at the highest rate
         self._ending: Refusal | None = None
         self._news = asyncio.Event()
 
@@ -43,15 +89,29 @@ class Connection:
         while (event := await self._socket.receive())["type"] == "websocket.receive":
             if self._ending is not None:
                 continue
-            data = event.get("bytes") or (event.get("text") or "").encode()
-            kept = data if len(data) <= self._limits.max_message_bytes else None
-            self._inbox.append((kept, monotonic()))
-            self._backlog += _weight(kept)
+            data, now = event.get("bytes") or (event.get("text") or "").encode(), monotonic()
+            arrival = _Arrival(data, self._takes_audio and event.get("bytes") is not None, now)
+            if len(data) > (most := self._limits.max_message_bytes):
+                arrival = _Arrival(Refusal("too_large", f"a message may have {most} bytes"), False, now)
+            elif arrival.is_audio and len(data) % 2:
+                arrival = _Arrival(Refusal("invalid", "audio must be whole 16-bit samples, mono at 16 kHz"), False, now)
+            self._inbox.append(arrival)
+            self._backlog[arrival.is_audio] += arrival.weight
             self._news.set()
-            if self._backlog > self._limits.max_backlog_bytes:
+            if refusal := self._overflow(arrival):
                 self._inbox.clear()
-                message = f"over {self._limits.max_backlog_bytes} bytes were waiting; those without a reply are dropped"
-                self._end(Refusal("backlog", message))
+                self._end(refusal)
+
+    def _overflow(self, arrival: _Arrival) -> Refusal | None:
+        most = self._limits.max_audio_seconds if arrival.is_audio else self._limits.max_backlog_bytes
+        if self._backlog[arrival.is_audio] > most:
+            unit = "s of audio" if arrival.is_audio else "bytes"
+            return Refusal("backlog", f"over {most:.0f} {unit} were waiting; those without a reply are dropped")
+        if arrival.is_audio:
+            self._audio_due = max(self._audio_due, arrival.time) + arrival.weight / _AUDIO_RATE
+            if (self._audio_due - arrival.time) * _AUDIO_RATE > most:
+                return Refusal("audio_rate", f"audio may come twice as fast as speech, and {most:g} s ahead of that")
+        return None
 
     async def _await_shutdown(self) -> None:
         await self._service.stopping.wait()
@@ -62,26 +122,25 @@ class Connection:
         self._news.set()
 
     async def _converse(self) -> None:
-        service, config, last = self._service, self._service.translator.config, {}
+        service, last = self._service, {}
         try:
-            settings = parse(StreamSettings, dict(self._socket.query_params))
-            policy = service.policy(settings)
-            with service.talk(policy, settings) as talk:
-                languages = {"source_lang": config.source_lang, "target_lang": config.target_lang}
-                model = {"setting": setting_name(policy), "length_aware": config.length_aware}
-                await self._send({"ready": True} | languages | model | {"limits": asdict(self._limits)})
-                while (item := await self._next()) is not None:
-                    await self._send(await self._answer(talk, item[0]))
-                    service.reply_seconds.observe(monotonic() - item[1])
-                last = await self._run(talk, Message(final=True))
+            async with self._opener(parse(StreamSettings, dict(self._socket.query_params))) as conversation:
+                await self._send(conversation.greeting)
+                while arrivals := await self._next():
+                    reply = await self._answer(conversation, arrivals)
+                    for arrival in arrivals:  # frames that were taken together: the last one's reply has the words
+                        is_last = arrival is arrivals[-1] or "error" in reply
+                        await self._send(reply if is_last else _without_words(reply))
+                        service.reply_seconds.observe(monotonic() - arrival.time)
+                assert self._ending is not None
+                last = await conversation.finish(self._ending.reason)
         except Refusal as refusal:
             self._ending = refusal
-        assert self._ending is not None
         await self._send(last | service.counted(self._ending) | {"closed": True})
         await self._socket.close(_CLOSE_CODES.get(self._ending.reason, _BROKEN_RULE), self._ending.reason)
 
-    async def _next(self) -> tuple[bytes | None, float] | None:
-        """None once the stream is to end and all that it has accepted is answered."""
+    async def _next(self) -> list[_Arrival]:
+        """A message, or the audio frames that wait in a row. Empty once the stream is to end and all is answered."""
         while not self._inbox and self._ending is None:
             self._news.clear()
             try:
@@ -89,36 +148,33 @@ class Connection:
                     await self._news.wait()
             except TimeoutError:
                 self._end(Refusal("idle", f"no message came for {self._limits.idle_seconds:g} s; send {{}} to stay"))
-        if not self._inbox:
-            return None
-        self._backlog -= _weight(self._inbox[0][0])
-        return self._inbox.popleft()
+        taken, weight = list[_Arrival](), 0.0
+        while self._inbox and (not taken or (taken[0].is_audio and self._inbox[0].is_audio and weight < _LARGEST_STEP)):
+            taken.append(self._inbox.popleft())
+            weight += taken[-1].weight
+            self._backlog[taken[-1].is_audio] -= taken[-1].weight
+        return taken
 
-    async def _answer(self, talk: Talk, data: bytes | None) -> Reply:
+    async def _answer(self, conversation: Conversation, arrivals: list[_Arrival]) -> Reply:
         try:
-            if data is None:
-                raise Refusal("too_large", f"a message may have {self._limits.max_message_bytes} bytes")
-            return await self._run(talk, parse(Message, data))
+            if isinstance(first := arrivals[0].content, Refusal):
+                raise first
+            if not arrivals[0].is_audio:
+                return await conversation.answer(first)
+            return await conversation.hear(b"".join(item.content for item in arrivals))  # type: ignore[misc]
         except Refusal as refusal:
-            if refusal.reason == "internal":  # the talk has stopped half way
+            if refusal.reason not in _HARMLESS:
                 raise
             return self._service.counted(refusal)
 
-    async def _run(self, talk: Talk, message: Message) -> Reply:
-        reply = await self._service.run(talk, answering(talk, message))
-        self._service.source_words.inc(reply["pushed"] - self._pushed)
-        self._service.target_words.inc(len(reply["words"]))
-        self._pushed = reply["pushed"]
-        return reply
-
     async def _send(self, reply: Reply) -> None:
         try:
-            async with asyncio.timeout(_SEND_SECONDS):
+            async with asyncio.timeout(SEND_SECONDS):
                 await self._socket.send_json(reply)
         except TimeoutError:
             self._service.refusals.labels("slow_reader").inc()
             raise
 
 
-def _weight(data: bytes | None) -> int:
-    return max(_LEAST_BYTES, len(data or b""))
+def _without_words(reply: Reply) -> Reply:
+    return {name: value for name, value in reply.items() if name != "notices"} | {"words": []}

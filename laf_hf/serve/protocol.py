@@ -9,6 +9,7 @@ from laf_hf.talk.lines import translate_line
 from laf_hf.talk.notices import as_field
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import Work
+from laf_hf.text.glossary import Glossary
 from laf_hf.text.glossary_files import as_glossary
 from laf_hf.text.words import join_words
 
@@ -17,6 +18,7 @@ Reply = dict[str, Any]
 Terms = dict[str, str | None] | list[str]  # never a string, which would name a file
 
 MOST_ADDED_TERMS = 10_000
+MOST_TARGETS = 32
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Limits:
     max_message_bytes: int = 64 * 1024
     max_backlog_bytes: int = 256 * 1024
     idle_seconds: float = 300
+    max_rooms: int = 100
+    max_viewers: int = 2000
+    max_room_bytes: int = 32 * 2**20
+    max_audio_seconds: float = 300
 
 
 class Refusal(Exception):
@@ -68,6 +74,25 @@ class Message(BaseModel):
     glossary: Terms | None = None
 
 
+class RoomMessage(Message):
+    id: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    glossaries: dict[str, Terms] | None = None
+    audio_from: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+
+
+class Recognised(RoomMessage):
+    """What the server's own recogniser has heard. No client can send it."""
+
+    together: bool = False
+
+
+class NewRoom(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+    target_langs: (
+        Annotated[list[Annotated[str, Field(max_length=40)]], Field(min_length=1, max_length=MOST_TARGETS)] | None
+    ) = None
+
+
 def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
     try:
         return kind.model_validate(data) if isinstance(data, dict) else kind.model_validate_json(data)
@@ -77,17 +102,18 @@ def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
         raise Refusal("invalid", f"{place}{first['msg']}. The fields are {', '.join(kind.model_fields)}") from None
 
 
-def answering(talk: Talk, message: Message) -> Work[Reply]:
+def answering(talk: Talk, message: Message, words: list[Word] | None = None) -> Work[Reply]:
+    """The committed words are added to `words` too."""
     # A refused message must change nothing, so whatever is not its first act is checked first.
     if message.tentative:
         talk.split(message.tentative)
-    words = []
+    words = [] if words is None else words
     if message.pause or message.glossary:
         talk.split(message.text)
     _add_terms(talk, message.glossary)
     if message.pause:
-        words = yield from talk.pause(message.pause)
-    words += yield from talk.push(message.text, message.final)
+        words += yield from talk.pause(message.pause)
+    words += yield from talk.push(message.text, message.final, isinstance(message, Recognised) and message.together)
     reply = _reply(talk, words)
     if message.tentative is not None:
         try:
@@ -114,12 +140,15 @@ def translating(talk: Talk, sentences: list[str], terms: Terms | None) -> Work[R
     return {"translations": results}
 
 
+def checked_terms(talk: Talk, terms: Glossary) -> Glossary:
+    if talk.options.glossary.plus(terms).added > MOST_ADDED_TERMS:
+        raise ValueError(f"a stream may add {MOST_ADDED_TERMS} terms; give the server more with --glossary")
+    return terms
+
+
 def _add_terms(talk: Talk, terms: Terms | None) -> None:
     if terms:
-        glossary = as_glossary(terms)
-        if talk.options.glossary.plus(glossary).added > MOST_ADDED_TERMS:
-            raise ValueError(f"a stream may add {MOST_ADDED_TERMS} terms; give the server more with --glossary")
-        talk.add_terms(glossary)
+        talk.add_terms(checked_terms(talk, as_glossary(terms)))
 
 
 def _reply(talk: Talk, words: list[Word]) -> Reply:

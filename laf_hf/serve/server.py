@@ -7,6 +7,7 @@ import uvicorn
 
 from laf_hf.serve.access import Access, is_loopback
 from laf_hf.serve.app import create_app
+from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.service import Service
 
 logger = logging.getLogger(__name__)
@@ -16,9 +17,9 @@ _UNREAD_FACTOR = 4  # a message this far past the limit closes its connection un
 
 
 class Server(uvicorn.Server):
-    def __init__(self, service: Service, access: Access) -> None:
+    def __init__(self, service: Service, access: Access, rooms: Rooms) -> None:
         config = uvicorn.Config(
-            create_app(service, access),
+            create_app(service, access, rooms),
             log_level="warning",  # the lines below that level quote URLs, which are the user's
             access_log=False,
             ws_max_size=_UNREAD_FACTOR * service.limits.max_message_bytes,

@@ -1,21 +1,28 @@
-"""One model, the streams that share it, and their counts."""
+"""The models, the streams that share them, and their counts."""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import NamedTuple
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from laf_hf.decoding.engine import Engine
 from laf_hf.policies.base import Policy
-from laf_hf.policies.selection import is_built_in, select_policy
-from laf_hf.serve.protocol import Limits, Refusal, Reply, TalkSettings
+from laf_hf.policies.selection import is_built_in, select_policy, setting_name
+from laf_hf.serve.protocol import MOST_TARGETS, Limits, Refusal, Reply, TalkSettings
+from laf_hf.speech import Heard, Listener, Whisper
 from laf_hf.talk.batcher import Batcher
 from laf_hf.talk.options import Options
 from laf_hf.talk.talk import Talk
-from laf_hf.talk.work import Work, at_once
+from laf_hf.talk.work import Result, Work, at_once
+from laf_hf.targets import code_of, retargeted
+from laf_hf.text.languages import short_code
 from laf_hf.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -23,35 +30,62 @@ logger = logging.getLogger(__name__)
 _REPLY_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
 
 
-class Service:
-    """Lives on the event loop, and hands all decoding to its batcher."""
+class Target(NamedTuple):
+    """A language that the server writes, with its defaults."""
 
-    def __init__(self, translator: Translator, default: Policy, limits: Limits, options: Options) -> None:
-        self.translator, self.limits, self._default, self._options = translator, limits, default, options
-        self.batcher = Batcher(translator.runtime.shared_engine())
+    translator: Translator
+    policy: Policy
+    options: Options
+    engine: Engine
+
+    @classmethod
+    def of(cls, translator: Translator, policy: Policy, options: Options) -> "Target":
+        return cls(translator, policy, options, translator.runtime.shared_engine())
+
+
+class Service:
+    """Lives on the event loop, and hands all decoding to its batcher. Only rooms use targets after the first."""
+
+    def __init__(self, targets: Mapping[str, Target], limits: Limits, recogniser: Whisper | None = None) -> None:
+        self.targets, self.default_targets, self.limits = dict(targets), list(targets), limits
+        self._first = self.default_targets[0]
+        self.source_lang = code_of(targets[self._first].translator.config.source_lang, "source")
+        self.batcher = Batcher(targets[self._first].engine)
+        self.batcher.engines = [target.engine for target in targets.values()]
         self.batcher.engine.backend.prepare(limits.max_streams)
+        self.recogniser, self._recognising = recogniser, ThreadPoolExecutor(1, "laf-recogniser")
         self.stopping = asyncio.Event()
         self.streams = 0
         self.registry = registry = CollectorRegistry()
         Gauge("laf_streams", "Open streams and requests", registry=registry).set_function(lambda: self.streams)
         rows = Gauge("laf_rows", "Sentences that hold a slot of the cache", registry=registry)
-        rows.set_function(lambda: self.batcher.engine.in_flight)
-        self.source_words = Counter("laf_source_words", "Words taken from streams", registry=registry)
-        self.target_words = Counter("laf_target_words", "Words committed to streams", registry=registry)
+        rows.set_function(lambda: sum(engine.in_flight for engine in self.batcher.engines))
+        self._source_words = Counter("laf_source_words", "Words taken from streams", registry=registry)
+        self._target_words = Counter("laf_target_words", "Words committed to streams", registry=registry)
         self.refusals = Counter("laf_refusals", "Refusals", ["reason"], registry=registry)
         self._notices = Counter("laf_notices", "What the guards and the glossary reported", ["kind"], registry=registry)
         self.reply_seconds = Histogram(
             "laf_reply_seconds", "From a message's arrival to its reply", registry=registry, buckets=_REPLY_SECONDS
         )
 
-    def policy(self, settings: TalkSettings) -> Policy:
-        asked = settings.policy, settings.wait_k, settings.threshold
-        if asked == (None, None, None):
-            return self._default
-        default = self._default.name if is_built_in(self._default) else type(self._default)
-        choice = default if asked[:2] == (None, None) else settings.policy
-        with _as_refusal():
-            return select_policy(self.translator.config, choice, settings.wait_k, settings.threshold)
+    async def target(self, asked: str) -> str:
+        """The server's code for a language. One that it was not started with is added if its first model knows it."""
+        return self._known(asked) or await self.run(None, at_once(lambda: self._known(asked) or self._added(asked)))
+
+    def _known(self, asked: str) -> str | None:
+        return next((code for code in list(self.targets) if code.lower() == code_of(asked, "").lower()), None)
+
+    def _added(self, asked: str) -> str:
+        translator, policy, options, _ = self.targets[self._first]
+        if short_code(asked) == short_code(self.source_lang):
+            raise ValueError(f"{asked} is the source language, which every room has anyway")
+        other = retargeted(translator, asked)
+        if (code := code_of(other.config.target_lang, asked)) not in self.targets:
+            if len(self.targets) >= MOST_TARGETS:
+                raise ValueError(f"the server writes its {MOST_TARGETS} languages already")
+            self.targets[code] = Target.of(other, policy, replace(options, glossary=options.glossary.names))
+            self.batcher.engines.append(self.targets[code].engine)
+        return code
 
     @contextmanager
     def place(self) -> Iterator[None]:
@@ -68,24 +102,48 @@ class Service:
         finally:
             self.streams -= 1
 
+    def new_talk(self, settings: TalkSettings, code: str) -> Talk:
+        translator, policy, options, engine = self.targets[code]
+        if (asked := (settings.policy, settings.wait_k, settings.threshold)) != (None, None, None):
+            default = policy.name if is_built_in(policy) else type(policy)
+            choice = default if asked[:2] == (None, None) else settings.policy
+            policy = select_policy(translator.config, choice, settings.wait_k, settings.threshold)
+        changes = settings.model_dump(include={"segmentation", "repair", "guards", "sentence_pause"}, exclude_none=True)
+        return translator.runtime.talk(engine, translator.runtime.settings(policy), replace(options, **changes))
+
     @contextmanager
-    def talk(self, policy: Policy, settings: TalkSettings) -> Iterator[Talk]:
-        runtime = self.translator.runtime
-        asked = settings.model_dump(include={"segmentation", "repair", "guards", "sentence_pause"}, exclude_none=True)
+    def talk(self, settings: TalkSettings) -> Iterator[Talk]:
         with _as_refusal():
-            talk = runtime.talk(self.batcher.engine, runtime.settings(policy), replace(self._options, **asked))
+            talk = self.new_talk(settings, self._first)
         try:
             yield talk
         finally:
             self.batcher.submit(at_once(talk.close))
 
-    async def run(self, talk: Talk, work: Work[Reply]) -> Reply:
+    def greeting(self, talk: Talk, code: str | None = None) -> Reply:
+        config = self.targets[code or self._first].translator.config
+        languages = {"source_lang": config.source_lang, "target_lang": config.target_lang}
+        model = {"setting": setting_name(talk.settings.policy), "length_aware": config.length_aware}
+        return {"ready": True} | languages | model | {"limits": asdict(self.limits)}
+
+    async def run(self, talk: Talk | None, work: Work[Result]) -> Result:
         with _as_refusal(talk):
-            reply = await asyncio.wrap_future(self.batcher.submit(work))
-        for part in reply.get("translations", [reply]):
-            for notice in part.get("notices", ()):
-                self._notices.labels(notice["kind"]).inc()
-        return reply
+            return await asyncio.wrap_future(self.batcher.submit(work))
+
+    async def recognise(self, listener: Listener, audio: np.ndarray, final: bool) -> Heard:
+        try:
+            return await asyncio.wrap_future(self._recognising.submit(listener.push, audio, final))
+        except Exception as error:
+            raise _internal(error) from None
+
+    def count(self, reply: Reply, pushed_before: int) -> None:
+        self._source_words.inc(reply["pushed"] - pushed_before)
+        self._target_words.inc(len(reply["words"]))
+        self.count_notices(reply)
+
+    def count_notices(self, *replies: Reply) -> None:
+        for notice in (notice for reply in replies for notice in reply.get("notices", ())):
+            self._notices.labels(notice["kind"]).inc()
 
     def counted(self, refusal: Refusal) -> dict[str, str]:
         self.refusals.labels(refusal.reason).inc()
@@ -107,6 +165,10 @@ def _as_refusal(talk: Talk | None = None) -> Iterator[None]:
         # A client's mistake is found before decoding starts. One that stopped a talk came from the policy or from us.
         if isinstance(error, ValueError) and (talk is None or talk.is_usable):
             raise Refusal("invalid", str(error)) from None
-        # Its message could quote what the user said, so only the place is logged.
-        logger.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-        raise Refusal("internal", "the server failed to translate this") from None
+        raise _internal(error) from None
+
+
+def _internal(error: Exception) -> Refusal:
+    # Its message could quote what the user said, so only the place is logged.
+    logger.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Refusal("internal", "the server failed to translate this")

@@ -1,0 +1,1 @@
+"""Rooms: one speaker, many viewers, and a stored log between them."""

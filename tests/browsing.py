@@ -1,0 +1,80 @@
+"""Pages in headless Chromium, and a line to their server that can drop."""
+
+import select
+import shutil
+import socket
+from contextlib import contextmanager, suppress
+from threading import Thread
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+PHONE = {"width": 390, "height": 844}
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def chromium(*flags):
+    if CHROMIUM is None:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=list(flags))
+
+
+@contextmanager
+def visited(browser, server, path="", script="", **options):
+    """Fails if the page throws, or asks for anything from elsewhere."""
+    with browser.new_context(**options) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith(server.url) or problems.append(request.url))
+        page.add_init_script(script)
+        page.goto(server.url + path)
+        yield page
+        assert not problems
+
+
+def shows(page, **texts):
+    for name, text in texts.items():
+        expect(page.locator(f"#{name}")).to_have_text(text)
+
+
+def says(page, text):
+    expect(page.locator("#status")).to_contain_text(text)
+
+
+def newest_is_in_view(page):
+    expect(page.locator("#target p").last).to_be_in_viewport(ratio=0.9)
+
+
+class Line:
+    """Forwards a loopback port to `server`. In the state "cut" it hangs up, and in "silent" it swallows everything."""
+
+    def __init__(self, server):
+        self.server, self.state, self._listener = server, "open", socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+
+    def __enter__(self):
+        Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.state = "cut"
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                Thread(target=self._forward, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _forward(self, near):
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as far:
+            is_dead = False  # a connection that has lost bytes is of no more use
+            while self.state != "cut":
+                for end in select.select([near, far], [], [], 0.02)[0]:
+                    if not (data := end.recv(65536)):
+                        return
+                    if not (is_dead := is_dead or self.state == "silent"):
+                        (far if end is near else near).sendall(data)

@@ -1,0 +1,10 @@
+PRAGMA application_id = 1279346258;
+PRAGMA user_version = 1;
+CREATE TABLE rooms (room TEXT PRIMARY KEY, used REAL NOT NULL);
+CREATE TABLE records ( room TEXT NOT NULL REFERENCES rooms ON DELETE CASCADE, number INTEGER NOT NULL, record BLOB NOT NULL, PRIMARY KEY (room, number) );
+INSERT INTO rooms VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 1e12);
+INSERT INTO records VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 0, CAST('{"format_version":1,"languages":["de","en"],"token_hash":"3c469e9d6c5875d37a43f353d4f88e61fcf812c66eee3457465a40b0da4153e0"}' AS BLOB));
+INSERT INTO records VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 1, CAST('{"time":1798577408.4587336}' AS BLOB));
+INSERT INTO records VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 2, CAST('{"time":1798577408.486367,"messages":[{"text":"eins zwei","final":true,"glossary":{"acht":"octet"}}],"words":{"de":[["eins",0,false,1],["zwei",0,false,2]],"en":[["one",0,false,2],["two",0,false,2]]},"position":{"pushed":2,"sentence":1,"sentence_start":2}}' AS BLOB));
+INSERT INTO records VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 3, CAST('{"time":1798577408.4922109,"messages":[{"text":"drei vier"}],"words":{"de":[["drei",1,false,3],["vier",1,false,4]]},"position":{"pushed":4,"sentence":1,"sentence_start":2,"last_id":1}}' AS BLOB));
+INSERT INTO records VALUES ('aaaaaaaaaaaaaaaaaaaaaa', 4, CAST('{"time":1798577408.515167,"messages":[{"text":"fünf sechs"}],"words":{"de":[["fünf",1,false,5],["sechs",1,false,6]],"en":[["three",1,false,5],["four",1,false,6]]},"position":{"pushed":6,"sentence":1,"sentence_start":2,"last_id":2}}' AS BLOB));
