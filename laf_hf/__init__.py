@@ -4,12 +4,13 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from laf_hf.async_translator import AsyncTranslator
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.errors import InputError
 from laf_hf.integrations.pipeline import register_pipeline as _register_pipeline
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.translator import Translator
 from laf_hf.version import __version__
 
-__all__ = ["AsyncTranslator", "LafConfig", "LafForSimultaneousTranslation", "Translator", "__version__"]
+__all__ = ["AsyncTranslator", "InputError", "LafConfig", "LafForSimultaneousTranslation", "Translator", "__version__"]
 
 AutoConfig.register(LafConfig.model_type, LafConfig)
 AutoModelForSeq2SeqLM.register(LafConfig, LafForSimultaneousTranslation)

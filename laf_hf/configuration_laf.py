@@ -10,6 +10,7 @@ from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
 
 from laf_hf.backbone import Backbone
+from laf_hf.errors import InputError
 
 FORMAT_VERSION = 3
 MONOTONIC_SCHEDULES = ("mma-il", "mma-h")
@@ -136,7 +137,7 @@ class LafConfig(PreTrainedConfig):
         if unknown := [key for key in kwargs if key not in known and not key.startswith("_")]:
             message = f"LafConfig has no setting {', '.join(unknown)}"
             if self.transformers_version is None:
-                raise ValueError(message)
+                raise InputError(message)
             # A saved config must open, whatever its owner or a later Transformers has added to it.
             warnings.warn(message, stacklevel=2)
         super().__post_init__(**kwargs)
@@ -145,7 +146,7 @@ class LafConfig(PreTrainedConfig):
     def from_size(cls, size: str, **settings: Any) -> "LafConfig":
         """The config of size `tiny`, `small`, `base` or `big`, with `settings` on top."""
         if size not in SIZES:
-            raise ValueError(f"size must be one of {', '.join(SIZES)}, not {size!r}")
+            raise InputError(f"size must be one of {', '.join(SIZES)}, not {size!r}")
         return cls(**SIZES[size] | settings)
 
     @classmethod
@@ -185,7 +186,7 @@ class LafConfig(PreTrainedConfig):
 
     def validate_format(self) -> None:
         if self.format_version > FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"the checkpoint has format {self.format_version} and this laf-hf reads up to {FORMAT_VERSION}: "
                 "upgrade laf-hf"
             )
@@ -193,11 +194,11 @@ class LafConfig(PreTrainedConfig):
     def validate_choices(self) -> None:
         for name, choices in (("schedule", SCHEDULES), ("unit", UNITS), ("encoder", ENCODERS)):
             if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         if self.monotonic and self.encoder != "causal":
-            raise ValueError(f"{self.schedule} needs the causal encoder: a head cannot stay at a state that changes")
+            raise InputError(f"{self.schedule} needs the causal encoder: a head cannot stay at a state that changes")
         if self.future_vectors and self.encoder == "causal":
-            raise ValueError("future_vectors need the bidirectional encoder: a causal one does not look ahead")
+            raise InputError("future_vectors need the bidirectional encoder: a causal one does not look ahead")
 
     def validate_ranges(self) -> None:
         sizes = ("d_model", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
@@ -206,13 +207,13 @@ class LafConfig(PreTrainedConfig):
         least |= {"latency_weight": 0, "variance_weight": 0, "stop_noise": 0, "future_vectors": 0, "pace": 0}
         for name, bound in least.items():
             if not getattr(self, name) >= bound:
-                raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
+                raise InputError(f"{name} must be at least {bound}, not {getattr(self, name)}")
         for name in ("length_loss_weight", "latency_weight", "variance_weight", "stop_noise", "stop_bias", "pace"):
             if not math.isfinite(getattr(self, name)):
-                raise ValueError(f"{name} must be finite, not {getattr(self, name)}")
+                raise InputError(f"{name} must be finite, not {getattr(self, name)}")
         below = dict.fromkeys(("pad_token_id", "decoder_start_token_id", "eos_token_id"), self.vocab_size)
         for name, bound in (below | {"dropout": 1, "label_smoothing": 1}).items():
             if not 0 <= getattr(self, name) < bound:
-                raise ValueError(f"{name} must be at least 0 and below {bound}, not {getattr(self, name)}")
+                raise InputError(f"{name} must be at least 0 and below {bound}, not {getattr(self, name)}")
         if self.d_model % 2 or (self.d_model % self.attention_heads and not self.architecture.head_dim):
-            raise ValueError(f"d_model ({self.d_model}) must be even and a multiple of attention_heads")
+            raise InputError(f"d_model ({self.d_model}) must be even and a multiple of attention_heads")

@@ -9,6 +9,7 @@ from huggingface_hub.dataclasses import strict
 from huggingface_hub.errors import StrictDataclassError
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.errors import InputError
 
 SETTINGS_NAME = "laf_config.json"
 _FORMAT_VERSION = 2
@@ -69,8 +70,8 @@ class StockConfig:
             if (version := stored.pop("format_version", None)) in range(1, _FORMAT_VERSION + 1):
                 return cls(**stored)
         except (ValueError, TypeError, StrictDataclassError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-        raise ValueError(f"{path} has format {version} and this laf-hf reads up to {_FORMAT_VERSION}: upgrade laf-hf")
+            raise InputError(f"{path} is damaged: {error}") from error
+        raise InputError(f"{path} has format {version} and this laf-hf reads up to {_FORMAT_VERSION}: upgrade laf-hf")
 
 
 AnyConfig = LafConfig | StockConfig

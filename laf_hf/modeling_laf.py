@@ -15,6 +15,7 @@ from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding import generation
 from laf_hf.decoding.options import merge_options
+from laf_hf.errors import InputError
 from laf_hf.hub.card import write_card
 from laf_hf.hub.folder import AUTO_MAP, write_shim
 from laf_hf.hub.upload import Uploads
@@ -137,7 +138,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         expected = (config.vocab_size, config.pad_token_id, config.eos_token_id)
         found = (size, tokenizer.pad_token_id, tokenizer.eos_token_id)
         if found != expected:
-            raise ValueError(f"the tokenizer's size, pad id and eos id are {found}, but the model's are {expected}")
+            raise InputError(f"the tokenizer's size, pad id and eos id are {found}, but the model's are {expected}")
         for name, values in (marks | {"sentence_stops": target.stops}).items():
             self.get_buffer(name).copy_(torch.tensor(values))
 
@@ -177,7 +178,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         """
         config = self.config
         if labels is None and self.training and torch.is_grad_enabled():
-            raise ValueError(
+            raise InputError(
                 "training needs labels. Trainer removes them when label_smoothing_factor or compute_loss_func is "
                 "set, which would drop the length loss: use config.label_smoothing. To infer, call model.eval()"
             )
@@ -194,7 +195,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         if lengths is None and self.training and not config.train_on_predicted_length:
             lengths = sizes
         if threshold is not None and not config.monotonic:
-            raise ValueError("threshold applies only to a model with monotonic attention")
+            raise InputError("threshold applies only to a model with monotonic attention")
 
         with recording(attention_modules(self.model) if output_attentions else ()) as maps:
             if config.monotonic:
@@ -247,7 +248,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
         chosen = select_policy(self.config, policy, wait_k, threshold)
         given = [source for source in (inputs, input_ids, source_stream) if source is not None]
         if len(given) != 1:
-            raise ValueError("generate() needs exactly one of input_ids and source_stream")
+            raise InputError("generate() needs exactly one of input_ids and source_stream")
         if source_stream is None:
             sources = generation.batch_sources(self.config, torch.as_tensor(given[0]), attention_mask)
         else:
@@ -283,7 +284,7 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
             mask = mask & ~(head & mask.new_tensor(has_prefix)[:, None])
         lengths = mask.sum(1)
         if lengths.min() < 1 or lengths.max() > self.config.max_source_length:
-            raise ValueError(f"each source needs 1 to max_source_length ({self.config.max_source_length}) tokens")
+            raise InputError(f"each source needs 1 to max_source_length ({self.config.max_source_length}) tokens")
         order = (~mask).long().argsort(dim=1, stable=True)
         return input_ids.gather(1, order), mask.gather(1, order)
 
@@ -292,10 +293,10 @@ class LafForSimultaneousTranslation(Uploads, PreTrainedModel, GenerationMixin):
 
     def _shifted(self, labels: Tensor | None) -> Tensor:
         if labels is None:
-            raise ValueError("forward() needs labels or decoder_input_ids")
+            raise InputError("forward() needs labels or decoder_input_ids")
         padding = ~self._is_real(labels)
         if (padding[:, 0] & ~padding[:, -1]).any():
-            raise ValueError('labels are padded on the left: set the tokenizer\'s padding_side to "right"')
+            raise InputError('labels are padded on the left: set the tokenizer\'s padding_side to "right"')
         ids = labels.masked_fill(padding, self.config.pad_token_id)
         return functional.pad(ids[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
 

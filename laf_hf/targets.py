@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from laf_hf.backends.base import Prompt
+from laf_hf.errors import InputError
 from laf_hf.loading.choice import locate
 from laf_hf.loading.kinds import for_target
 from laf_hf.text.glossary import Glossary
@@ -24,9 +25,9 @@ def load_translators(
     targets: list[str | None] = [*target_langs] or [None]
     names: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
     if len(names) not in (1, len(targets)):
-        raise ValueError(f"name one model, or one for each target language, not {len(names)} for {len(target_langs)}")
+        raise InputError(f"name one model, or one for each target language, not {len(names)} for {len(target_langs)}")
     if len({short_code(code) for code in target_langs}) < len(target_langs):
-        raise ValueError(f"a target language is given twice in {', '.join(target_langs)}")
+        raise InputError(f"a target language is given twice in {', '.join(target_langs)}")
     loaded: dict[str | Path, Translator] = {}
     translators = []
     for name, target in zip(names * len(targets), targets, strict=False):
@@ -54,7 +55,7 @@ def code_of(language: str | None, unknown: str) -> str:
         return unknown
     try:
         tag = language_tag("", language)
-    except ValueError:
+    except InputError:
         return language
     return short_code(tag) if "_" in language else tag  # mBART's de_DE names no region, and pt-BR does
 
@@ -65,9 +66,9 @@ def by_target(translators: Sequence[Translator]) -> dict[str, Translator]:
     # A model may rewrite within one language, and its words must not be taken for the source's.
     found = {"target" if code in sources else code: item for code, item in zip(codes, translators, strict=True)}
     if len(sources) != 1:
-        raise ValueError(f"the translators must share one source language, not {', '.join(sorted(sources)) or 'none'}")
+        raise InputError(f"the translators must share one source language, not {', '.join(sorted(sources)) or 'none'}")
     if len(found) < len(translators):
-        raise ValueError("each translator must write another language")
+        raise InputError("each translator must write another language")
     return found
 
 

@@ -9,6 +9,9 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.backends.base import Prompt
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.errors import InputError
+from laf_hf.hub.card import CARD_NAME, write_card
+from laf_hf.hub.folder import replaced_model
 from laf_hf.hub.upload import Uploads
 from laf_hf.loading.checkpoints import load_model
 from laf_hf.loading.choice import locate
@@ -90,7 +93,7 @@ class Translator(Uploads):
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
-            raise ValueError(f"cannot use the device {device!r}: {error}") from error
+            raise InputError(f"cannot use the device {device!r}: {error}") from error
         asked = Prompt(source_lang, target_lang, prompt)
         location = locate(name_or_path, asked, options | {"revision": revision})
         loaded = load_model(location, asked, device, native_for=f"quantize={quantize!r}" if quantize else "")
@@ -102,7 +105,10 @@ class Translator(Uploads):
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:
         """Write the model, its card, the tokenizer and its own punctuator or segmenter. So does `push_to_hub`."""
-        self.runtime.save(folder, max_shard_size)
+        with replaced_model(Path(folder)) as staging:
+            self.runtime.save(staging, max_shard_size)
+            (staging / CARD_NAME).unlink(missing_ok=True)  # it names its folder, and must spare an edited one
+        write_card(self.config, folder)
 
     def translate(
         self,

@@ -29,6 +29,9 @@ TABLES = {
     "swapped.tsv": "id\ttarget\tsource\n" + "".join(f"1\t{target}\t{source}\n" for source, target in PAIRS),
     "spreadsheet.tsv": 'de\ten\nnull\tNA\n"""Ja, gut"\t"Yes; ""fine"""\nfünf\tfive',
     "bare.csv": CSV,
+    "names.csv": "English,Deutsch\nNA,null\n" + '"Yes; ""fine""","""Ja, gut"\nfive,fünf\n',
+    "titled.tsv": "My corpus, 2026\n\n" + TSV,
+    "titled.csv": "My corpus\n" + SEMICOLONS,
     "header.csv": "Source,Target\n,\n" + CSV,
     "bare-semicolons.csv": SEMICOLONS,
     "semicolons.csv": 'sep=;\n"de";"en"\n' + SEMICOLONS,
@@ -47,6 +50,11 @@ def loaded(**options):
 def test_tables_as_people_save_them(tmp_path, name):
     (tmp_path / name).write_bytes(TABLES[name].encode())
     assert loaded(train_file=[str(tmp_path / name)], **LANGUAGES) == PAIRS
+
+
+def test_nan_is_an_empty_cell(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"de": NaN, "en": "one"}')
+    assert loaded(train_file=[str(tmp_path / "a.jsonl")], **LANGUAGES) == [("", "one")]
 
 
 def test_parquet_and_data_sets_with_translation_rows(tmp_path):
@@ -77,6 +85,9 @@ def test_parquet_and_data_sets_with_translation_rows(tmp_path):
         ("a.jsonl", b'{"de": "a", "en": "b"}\r{"de": "c", "en": "d"}\n', "lone CR"),
         ("a.jsonl", b'{"de": "a", "en": "b"}\r{"de": "c", "en": "d"}', "lone CR"),
         ("a.tsv", b"fr\tes\t\nun\tuno\t\n", "--source-lang"),
+        ("a.csv", b"French,Spanish\nun,uno\n", "--source-lang"),
+        ("a.tsv", b'de\ten\neins\t"one\nand"\n', "line 3.*line break"),
+        ("a.tsv", b'"eins\nund"\tone\n', "line break"),
         ("a.xlsx", b"", ".tsv"),
     ],
 )

@@ -112,7 +112,7 @@ def test_format_1_of_a_stock_models_settings_opens_and_a_later_one_is_refused(ll
     path.write_text(stored)
     assert json.loads(Translator.from_pretrained(path.parent).config.to_json_string()) == json.loads(stored)
     for old, new, cause in (
-        ('": 1,', '": 2,', "format 2 .* upgrade"),
+        ('": 1,', '": 3,', "format 3 .* upgrade"),
         ("}}", "", "damaged"),
         ("1.5", '"x"', "damaged"),
     ):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from laf_hf.adapt.results import Results
+from laf_hf.errors import InputError
 from laf_hf.evaluation.scores import headline_scores
 from laf_hf.policies import AlignAtt, Full, LocalAgreement, Policy, WaitK
 from laf_hf.policies.selection import select_policy, setting_name, threshold_of
@@ -34,7 +35,7 @@ class Curve:
         self._translator, self._sentences, self._results = translator, sentences, results
         self._whole = [translation.text for translation in self._translations("before", Full())]
         if not any(self._whole):
-            raise ValueError("the model writes nothing for these sentences, so it cannot teach itself")
+            raise InputError("the model writes nothing for these sentences, so it cannot teach itself")
         self.rows: dict[tuple[str, str], dict[str, Any]] = {}
 
     def measure(self, stage: str, policy: Policy) -> float:

@@ -10,7 +10,8 @@ from tqdm import tqdm
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 from transformers.utils import SAFE_WEIGHTS_NAME
 
-from laf_hf.train.checkpoints import checkpoint_folders, is_complete
+from laf_hf.train.checkpoints import newest_sound
+from laf_hf.train.divergence import DivergenceCheck
 
 _CHECKPOINTS = 10
 _WARMUP = 0.08
@@ -39,9 +40,10 @@ class Fitter:
             save_steps=-(-steps // _CHECKPOINTS),
         )
         batches: Any = [{"batch": number} for number in range(steps * arguments.world_size)]
-        trainer = Trainer(lesson, arguments, train_dataset=batches, callbacks=[_Bar(f"Learning the {name}")])
+        callbacks = [_Bar(f"Learning the {name}"), DivergenceCheck()]
+        trainer = Trainer(lesson, arguments, train_dataset=batches, callbacks=callbacks)
         trainer.remove_callback(PrinterCallback)
-        newest = next(filter(is_complete, reversed(checkpoint_folders(folder))), None)
+        newest = newest_sound(folder)
         self.processes.wait_for_everyone()
         if newest is not None and newest.name == f"checkpoint-{steps}":
             lesson.load_state_dict(load_file(newest / SAFE_WEIGHTS_NAME))  # Trainer would take one more step

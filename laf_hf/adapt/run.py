@@ -16,8 +16,10 @@ from laf_hf.adapt.head import learn_head
 from laf_hf.adapt.results import Results
 from laf_hf.adapt.sentences import Sentences, choose_sentences
 from laf_hf.adapt.streams import WholeSentence, labelled_drafts, whole_sentences
+from laf_hf.errors import InputError, at_place
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.hub.folder import holds_model
+from laf_hf.outputs import write_whole
 from laf_hf.policies import Full, Learned
 from laf_hf.runtime.native import NativeRuntime
 from laf_hf.translator import Translator
@@ -50,10 +52,8 @@ class Adaptation:
         return self.output_dir / WORK_FOLDER
 
     def check_folder(self) -> None:
-        if self.output_dir.is_file():
-            raise ValueError(f"--output-dir {self.output_dir} is a file")
         if holds_model(self.output_dir) and not self.overwrite and not self.work_folder.is_dir():
-            raise ValueError(
+            raise InputError(
                 f"{self.output_dir} already holds a model: choose another --output-dir, or pass --overwrite-output-dir"
             )
 
@@ -80,7 +80,7 @@ def adapt(translator: Translator, job: Adaptation, fitter: Fitter) -> None:
     texts = sentences.train[: _STREAMS_A_STEP * job.steps]
     drafts = results.of("drafts", "Streaming", texts, partial(labelled_drafts, runtime, seed=job.seed))
     if not any(drafts):
-        raise ValueError("the model drafts no word before a sentence has ended, so there is nothing to learn")
+        raise InputError("the model drafts no word before a sentence has ended, so there is nothing to learn")
     runtime.set_risk_head(learn_head([row for rows in drafts for row in rows], fitter))
     config.policy, config.threshold = Learned.name, _choose_threshold(curve, job.lag)
 
@@ -117,7 +117,7 @@ def _speed_up(translator: Translator) -> None:
     if isinstance(runtime, NativeRuntime) and runtime.model.config.is_converted and runtime.model.device.type == "cpu":
         try:
             runtime.use_int8()
-        except (ImportError, ValueError) as error:
+        except (ImportError, InputError) as error:
             logger.info("Decoding without int8, which is slower: %s", error)
 
 
@@ -134,9 +134,10 @@ def _open_work_folder(translator: Translator, job: Adaptation, sentences: Senten
     path = job.work_folder / "run.json"
     resumes = path.is_file() and not job.overwrite
     if resumes:
-        earlier = json.loads(path.read_bytes())
+        with at_place(path, ValueError):
+            earlier = json.loads(path.read_bytes())
         if changed := next((name for name, value in run.items() if earlier.get(name) != value), None):
-            raise ValueError(
+            raise InputError(
                 f"{job.output_dir} holds an unfinished run with another {changed}: "
                 "repeat that run's command to finish it, or pass --overwrite-output-dir"
             )
@@ -145,5 +146,5 @@ def _open_work_folder(translator: Translator, job: Adaptation, sentences: Senten
     if not resumes and fitter.processes.is_main_process:
         shutil.rmtree(job.work_folder, ignore_errors=True)
         job.work_folder.mkdir(parents=True)
-        path.write_text(json.dumps(run))
+        write_whole(path, json.dumps(run))
     fitter.processes.wait_for_everyone()

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from laf_hf.errors import InputError
 from laf_hf.text.files import read_lines
 from laf_hf.text.punctuation import ends_sentence, opens_sentence
 from laf_hf.text.words import WordCodec
@@ -36,7 +37,7 @@ def choose_sentences(paths: Sequence[Path], codec: WordCodec, train: int, held_b
             if short >= max(train + held_back, _HELD_BACK_SHARE * held_back, _FEWEST_SENTENCES):
                 break
     if short < _FEWEST_SENTENCES:
-        raise ValueError(
+        raise InputError(
             f"adapting needs at least {_FEWEST_SENTENCES} different sentences, each of two words or more and at most "
             f"{_LONGEST_TO_LEARN} tokens; found {short} in {', '.join(map(str, paths))}"
         )
@@ -62,7 +63,7 @@ def _size(sentence: str, codec: WordCodec) -> int:
     """Its tokens, or 0 if it is too long for the model or leaves a policy nothing to decide."""
     try:
         words = codec.read(sentence)
-    except ValueError:  # a word longer than the model's sentences
+    except InputError:  # a word longer than the model's sentences
         return 0
     # A character may take more tokens in its sentence than alone, so half of the limit is kept spare.
     size = sum(len(word.ids) for word in words)

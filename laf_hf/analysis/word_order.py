@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from laf_hf.errors import InputError
 from laf_hf.text.files import read_references
 
 Links = set[tuple[int, int]]
@@ -26,10 +27,10 @@ def read_links(path: Path, sources: Sequence[str], references: Sequence[str]) ->
         sizes, links = (len(source.split()), len(reference.split())), set()
         for item in line.split():
             if not (match := _LINK.fullmatch(item)):
-                raise ValueError(f"{path}, line {number}: expected links such as 0-1, not {item[:20]!r}")
+                raise InputError(f"{path}, line {number}: expected links such as 0-1, not {item[:20]!r}")
             link = int(match[1]), int(match[2])
             if link[0] >= sizes[0] or link[1] >= sizes[1]:
-                raise ValueError(
+                raise InputError(
                     f"{path}, line {number}: the link {item} lies outside the {sizes[0]} source and {sizes[1]} "
                     "reference words, which are counted from 0 and parted by spaces"
                 )

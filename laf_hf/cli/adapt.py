@@ -1,12 +1,16 @@
 """Teach a translator to stream with less lag, from source text alone. The same command resumes a run."""
 
 import logging
+from argparse import Namespace
+from contextlib import nullcontext
 from math import inf
 from pathlib import Path
 
 from laf_hf.adapt.fitting import Fitter
 from laf_hf.adapt.run import DEFAULT_STEPS, Adaptation, adapt
 from laf_hf.cli.parser import Parser, add_languages, add_prompt
+from laf_hf.errors import InputError
+from laf_hf.outputs import writing_to
 from laf_hf.translator import Translator
 
 
@@ -39,21 +43,25 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--overwrite-output-dir", action="store_true", help="replace a model or a run that is there")
     args = parser.parse_args(argv)
     if args.max_steps < 1:
-        raise ValueError(f"--max-steps must be at least 1, not {args.max_steps}")
+        raise InputError(f"--max-steps must be at least 1, not {args.max_steps}")
     if args.lag is not None and not 0 < args.lag < inf:
-        raise ValueError(f"--lag must be a number of words above 0, not {args.lag}")
+        raise InputError(f"--lag must be a number of words above 0, not {args.lag}")
     if not 0 <= args.seed < 2**32:
-        raise ValueError(f"--seed must be from 0 to {2**32 - 1}, not {args.seed}")
+        raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {args.seed}")
     if Path(args.model).resolve() == args.output_dir.resolve():
-        raise ValueError("--output-dir is the folder of --model: choose another, so that a failed run loses nothing")
+        raise InputError("--output-dir is the folder of --model: choose another, so that a failed run loses nothing")
     job = Adaptation(
         args.source, args.output_dir, args.max_steps, args.lag, args.head_only, args.seed, args.overwrite_output_dir
     )
-    job.check_folder()
     for path in job.sources:  # before the model is fetched
         path.stat()
-
     fitter = Fitter(job.work_folder, job.seed)
+    with writing_to(job.output_dir) if fitter.processes.is_main_process else nullcontext():
+        job.check_folder()
+        _adapt(args, job, fitter)
+
+
+def _adapt(args: Namespace, job: Adaptation, fitter: Fitter) -> None:
     if not fitter.processes.is_main_process:
         logging.getLogger("laf_hf").setLevel(logging.ERROR)
     options = {name: getattr(args, name) for name in ("source_lang", "target_lang", "prompt", "dtype")}

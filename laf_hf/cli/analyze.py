@@ -10,8 +10,10 @@ from laf_hf.analysis.studies import Corpus, Study
 from laf_hf.analysis.traces import fits
 from laf_hf.analysis.word_order import align, inversions, read_links
 from laf_hf.cli.systems import System, load_systems, systems_parser, target_language
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.instances import Instance
+from laf_hf.outputs import write_whole, writing_to
 from laf_hf.runtime.native import NativeRuntime
 from laf_hf.text.files import read_test_set
 
@@ -24,9 +26,14 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--line", type=int, metavar="N", help="the line whose attention is drawn, counted from 1")
     args = parser.parse_args(argv)
     if args.quantize:
-        raise ValueError("laf analyze watches the exact attention, so --quantize does not apply")
+        raise InputError("laf analyze watches the exact attention, so --quantize does not apply")
     if find_spec("matplotlib") is None:
         raise ImportError("laf analyze needs matplotlib, which the `plot` extra installs")
+    with writing_to(args.output_dir):
+        _analyze(args)
+
+
+def _analyze(args: Namespace) -> None:
     from laf_hf.analysis.report import render
 
     sources, references = read_test_set(args.source, args.reference)
@@ -34,9 +41,8 @@ def run(argv: list[str]) -> None:
     links = read_links(args.alignment, sources, firsts) if args.alignment else None
     systems = load_systems(args)
     if stock := [system.label for system in systems if not isinstance(system.translator.runtime, NativeRuntime)]:
-        raise ValueError(f"laf analyze watches our own network, and {stock[0]} runs through its stock class")
+        raise InputError(f"laf analyze watches our own network, and {stock[0]} runs through its stock class")
     lines = _lines(args, systems, sources, references)
-    args.output_dir.mkdir(parents=True, exist_ok=True)
     alignment = args.alignment
     if links is None and find_spec("eflomal") is not None:
         align(sources, firsts, alignment := args.output_dir / "eflomal.align")
@@ -49,8 +55,8 @@ def run(argv: list[str]) -> None:
     )
     numbers = {"source": Path(args.source).name, "alignment": alignment and alignment.name}
     numbers |= {"sentences": len(lines), "left_out": len(sources) - len(lines)} | _numbers(corpus, systems)
-    (args.output_dir / "analysis.json").write_text(json.dumps(numbers) + "\n", encoding="utf-8")
-    (args.output_dir / "report.html").write_text(render(numbers), encoding="utf-8")
+    write_whole(args.output_dir / "analysis.json", json.dumps(numbers) + "\n")
+    write_whole(args.output_dir / "report.html", render(numbers))
     print(args.output_dir / "report.html")
 
 
@@ -63,12 +69,12 @@ def _lines(args: Namespace, systems: list[System], sources: list[str], reference
                 lines.append(
                     Instance(index, "", [], len(systems[0].translator.runtime.codec.split(source)), given, source)
                 )
-        except ValueError as error:
-            raise ValueError(f"line {index + 1}: {error}") from None
+        except InputError as error:
+            raise InputError(f"line {index + 1}: {error}") from None
     if not lines:
-        raise ValueError("every line is blank, or longer than a model's max_source_length")
+        raise InputError("every line is blank, or longer than a model's max_source_length")
     if args.line is not None and not any(line.index == args.line - 1 for line in lines):
-        raise ValueError(f"--line {args.line} is blank, too long, or not among the {len(sources)} lines")
+        raise InputError(f"--line {args.line} is blank, too long, or not among the {len(sources)} lines")
     return lines
 
 

@@ -6,7 +6,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from rich.text import Text
 from tqdm import tqdm
 
 from laf_hf.cli.parser import add_asr, add_options, add_policy, load_targets, model_parser
+from laf_hf.errors import InputError
+from laf_hf.outputs import write_whole, writing_to
 from laf_hf.speech import Caption, Captioner, Whisper, audio
 from laf_hf.speech.recogniser import RATE
 from laf_hf.speech.subtitles import cues_of
@@ -34,11 +36,14 @@ _RATES = range(4000, 400_001)
 
 def run(argv: list[str]) -> None:
     args = _parse(argv)
+    with writing_to(args.output_dir) if args.output_dir else nullcontext():
+        _caption(args)
+
+
+def _caption(args: Namespace) -> None:
     is_recording = args.audio not in (None, "-") and Path(args.audio).is_file()
     timing = args.timing or ("speech" if args.subtitles else "live")
     pieces, seconds = _source(args, is_recording, timing)  # before the models are fetched
-    if args.output_dir:
-        args.output_dir.mkdir(parents=True, exist_ok=True)
     settings = {name: getattr(args, name) for name in ("policy", "wait_k", "threshold")}
     if timing == "speech" and not any(value is not None for value in settings.values()):
         settings["policy"] = "full"
@@ -150,7 +155,7 @@ def _write_subtitles(steps: Iterable[list[Caption]], languages: list[str], timin
             text = "".join(subtitles(cues_of(captions, languages[0], code, timing), args.subtitles))
             if args.output_dir:
                 stem = "talk" if args.audio in (None, "-") else Path(args.audio).stem
-                (path := args.output_dir / f"{stem}.{code}.{args.subtitles}").write_bytes(text.encode())
+                write_whole(path := args.output_dir / f"{stem}.{code}.{args.subtitles}", text)
                 logger.info("Wrote %s", path)
             else:
                 _write(text)
@@ -182,11 +187,11 @@ def _parse(argv: list[str]) -> Namespace:
     )
     args = parser.parse_args(argv)
     if (args.audio is None) == (args.microphone is None):
-        raise ValueError("give either AUDIO, before the other flags, or --microphone")
+        raise InputError("give either AUDIO, before the other flags, or --microphone")
     if args.output_dir and not args.subtitles:
-        raise ValueError("--output-dir needs --subtitles vtt or --subtitles srt")
+        raise InputError("--output-dir needs --subtitles vtt or --subtitles srt")
     if args.subtitles and len(args.target_lang or ()) > 1 and not args.output_dir:
-        raise ValueError("subtitles in several languages need --output-dir")
+        raise InputError("subtitles in several languages need --output-dir")
     if args.sample_rate not in _RATES:
-        raise ValueError(f"--sample-rate must be from {_RATES[0]} to {_RATES[-1]}, not {args.sample_rate}")
+        raise InputError(f"--sample-rate must be from {_RATES[0]} to {_RATES[-1]}, not {args.sample_rate}")
     return args

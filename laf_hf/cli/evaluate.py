@@ -1,6 +1,5 @@
 """Score the quality and lag of one or more models, for one or more settings. An interrupted run resumes."""
 
-import json
 import logging
 from argparse import Namespace
 from functools import partial
@@ -13,13 +12,16 @@ import numpy as np
 from laf_hf.cli.parser import add_asr, add_beams, add_convention, add_options, chosen_options
 from laf_hf.cli.systems import load_systems, systems_parser, target_language
 from laf_hf.decoding.sentence import check_beams
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import choose_convention
+from laf_hf.evaluation.folder import PLOT_NAME, TABLE_NAME, discard_scores, name_other_logs, write_scores
 from laf_hf.evaluation.resegmentation import check_size
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.speech import Recording, read_times
 from laf_hf.evaluation.sweep import setting_fields, sweep
 from laf_hf.evaluation.table import print_table, write_table
 from laf_hf.evaluation.talks import sweep_talks
+from laf_hf.outputs import writing_to
 from laf_hf.policies import Full
 from laf_hf.speech import Captioner, Whisper, read_audio
 from laf_hf.speech.recogniser import RATE
@@ -32,7 +34,8 @@ logger = logging.getLogger(__name__)
 
 def run(argv: list[str]) -> None:
     args = _parse(argv)
-    (_score_speech if args.times else _score_text)(args)
+    with writing_to(args.output_dir):
+        (_score_speech if args.times else _score_text)(args)
 
 
 def _score_text(args: Namespace) -> None:
@@ -43,16 +46,17 @@ def _score_text(args: Namespace) -> None:
     firsts, language = [row[0] for row in references], target_language(args, systems)
     convention = choose_convention(firsts, language, args.convention, args.latency_unit, args.tokenize)
     if args.stream and convention.unit == "token":
-        raise ValueError("--stream counts lag in words or characters: pass --latency-unit word")
+        raise InputError("--stream counts lag in words or characters: pass --latency-unit word")
     rows: list[dict[str, Any]] = []
     chosen = [chosen_options(args, system.translator) for system in systems]
+    discard_scores(args.output_dir)  # only now, so that a run refused for its input has cost nothing
     for (label, translator, policies), options in zip(systems, chosen, strict=True):
         runtime = translator.runtime
         simulation = Simulation(runtime, sources, references, args.num_beams, args.speaking_rate, options=options)
         earlier, folder = rows, args.output_dir / label if len(systems) > 1 else args.output_dir
         for so_far in (sweep_talks if args.stream else sweep)(simulation, policies, convention, folder):
             rows = earlier + [{"model": label} | row for row in so_far]
-            (args.output_dir / "scores.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+            write_scores(rows, args.output_dir)
     _report(rows, args.output_dir, several_models=len(systems) > 1)
 
 
@@ -68,6 +72,7 @@ def _score_speech(args: Namespace) -> None:
     )
     options = {name: getattr(args, name) for name in ("glossary", "repair", "guards")}
     rows, name = list[dict[str, Any]](), Path(args.source).name
+    discard_scores(args.output_dir)
     for label, translator, policies in systems:
         new_captioner = partial(Captioner, recogniser, translator, **options)
         recording = Recording(name, audio, spans, references, args.transcript and lines, convention, new_captioner)
@@ -77,7 +82,7 @@ def _score_speech(args: Namespace) -> None:
             row |= recording.scores(policy, row["setting"], folder / row["setting"]) | offline
             whole = offline["offline_document_BLEU"]
             rows.append(row | {"document_BLEU_kept": row["document_BLEU"] / whole if whole else None})
-            (args.output_dir / "scores.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
+            write_scores(rows, args.output_dir)
     _report(rows, args.output_dir, several_models=len(systems) > 1, unit="seconds")
 
 
@@ -100,19 +105,20 @@ def _parse(argv: list[str]) -> Namespace:
     add_asr(parser)
     args = parser.parse_args(argv)
     if not args.times and (args.asr or args.transcript):
-        raise ValueError("scoring audio needs --times: a file with the start and the end of each sentence, in seconds")
+        raise InputError("scoring audio needs --times: a file with the start and the end of each sentence, in seconds")
     if args.times and (
         args.recognised or args.num_beams > 1 or args.convention == "paper" or args.latency_unit == "token"
     ):
-        raise ValueError("--recognised, --num-beams, --convention paper and lag in tokens do not apply to audio")
+        raise InputError("--recognised, --num-beams, --convention paper and lag in tokens do not apply to audio")
     check_beams(args.num_beams)
     if args.speaking_rate is not None and not 0 < args.speaking_rate < float("inf"):
-        raise ValueError(f"--speaking-rate must be a number above 0, not {args.speaking_rate}")
+        raise InputError(f"--speaking-rate must be a number above 0, not {args.speaking_rate}")
     return args
 
 
 def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool, unit: str | None = None) -> None:
-    write_table(rows, folder / "scores.tsv")
+    write_table(rows, folder / TABLE_NAME)
+    name_other_logs(folder, {folder / (row["model"] * several_models) / row["setting"] for row in rows})
     print_table([f"{row['model']} " * several_models + row["setting"] for row in rows], rows, "Setting")
     print(f"k counts {' or '.join(sorted({row['policy_unit'] + 's' for row in rows}))}.")
     if find_spec("matplotlib") is None:
@@ -126,4 +132,4 @@ def _report(rows: list[dict[str, Any]], folder: Path, several_models: bool, unit
             curve = f"{row['model']}: " * several_models + ("whole sentences" if is_whole else row["policy"])
             marks.append(Mark(curve, "" if value is None else f"{value:g}", row["LAAL"], row["BLEU"], is_whole))
         unit = unit or ("source tokens" if rows[0]["latency_unit"] == "token" else "source words")
-        plot_curves(marks, "LAAL", unit, folder / "quality-lag.png")
+        plot_curves(marks, "LAAL", unit, folder / PLOT_NAME)

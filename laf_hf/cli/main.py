@@ -1,13 +1,14 @@
-"""The entry point: picks the command, and turns a user's mistake into one line."""
+"""The entry point: picks the command, and turns a user's mistake into one line. Any other error gets its traceback."""
 
 import logging
 import os
 import sys
 from importlib import import_module
 
-from huggingface_hub.errors import StrictDataclassError
+from huggingface_hub.errors import HFValidationError, StrictDataclassError
 from transformers.utils import logging as transformers_logging
 
+from laf_hf.errors import InputError
 from laf_hf.version import __version__
 
 _COMMANDS = {
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     transformers_logging.disable_progress_bar()  # one for each read or write of the weights, however small
     try:
         if command not in _COMMANDS:
-            raise ValueError(f"unknown command {command!r}; choose from {', '.join(_COMMANDS)}")
+            raise InputError(f"unknown command {command!r}; choose from {', '.join(_COMMANDS)}")
         # Imported late, so that translating does not wait for the training libraries.
         import_module(f"laf_hf.cli.{command.replace('-', '_')}").run(rest)
     except BrokenPipeError:
@@ -50,9 +51,12 @@ def main(argv: list[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError, ImportError, StrictDataclassError) as error:
+    except (InputError, OSError, ImportError, StrictDataclassError, HFValidationError) as error:
         print(f"laf: error: {_one_line(error)}", file=sys.stderr)
         return 2
+    except Exception:
+        logging.getLogger(__name__).exception("laf: this is a fault in laf-hf, or in a policy of your own:")
+        return 1
     return 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
 from laf_hf.evaluation.instances import UNITS
 from laf_hf.policies.plugins import named_policy
@@ -22,7 +23,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog=f"laf {command}", description=description, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
+        raise InputError(message)
 
 
 def add_languages(parser: Parser, several_targets: bool = False) -> None:
@@ -114,5 +115,5 @@ def _loading(args: argparse.Namespace) -> dict[str, Any]:
 def _policy(name: str) -> Any:
     try:
         return named_policy(name)
-    except ValueError as error:  # argparse would replace its message
+    except InputError as error:  # argparse would replace its message
         raise argparse.ArgumentTypeError(str(error)) from error

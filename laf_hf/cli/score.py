@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from laf_hf.cli.parser import Parser, add_convention
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import Convention, choose_convention
 from laf_hf.evaluation.curves import Point, gains, points_at
 from laf_hf.evaluation.instances import Instance
@@ -59,9 +60,9 @@ def _parse(argv: list[str]) -> Namespace:
     parser.add_argument("--json", action="store_true", help="print a list with a row of scores for each log")
     args = parser.parse_args(argv)
     if not args.logs and not args.curve:
-        raise ValueError("give a LOG, or --curve NAME LOG")
+        raise InputError("give a LOG, or --curve NAME LOG")
     if lone := [curve[0] for curve in args.curve if len(curve) < 2]:
-        raise ValueError(f"--curve takes a name and then its logs, and got only {lone[0]!r}")
+        raise InputError(f"--curve takes a name and then its logs, and got only {lone[0]!r}")
     if args.plot and find_spec("matplotlib") is None:
         raise ImportError("--plot needs matplotlib, which the `plot` extra installs")
     return args
@@ -84,9 +85,9 @@ def _compare_curves(
 ) -> dict[str, dict[str, float] | None]:
     """Add its curve and that curve's gain to each row, and draw the plot if one is wanted."""
     if rows[0]["BLEU"] is None:
-        raise ValueError(f"{points[0].path} has no references: give --reference")
+        raise InputError(f"{points[0].path} has no references: give --reference")
     if len({system[0].is_speech for system in systems}) > 1:
-        raise ValueError("some logs count lag in milliseconds and others in words, so they cannot share an axis")
+        raise InputError("some logs count lag in milliseconds and others in words, so they cannot share an axis")
     for point, row in zip(points, rows, strict=True):
         row["curve"] = point.curve
     baseline = args.baseline or str(points[0].curve)
@@ -119,9 +120,9 @@ def _read(path: Path, reference_files: list[str] | None) -> list[Instance]:
 
 def _check_paired(first_path: Path, first: list[Instance], path: Path, other: list[Instance]) -> None:
     if len(first) != len(other):
-        raise ValueError(f"{first_path} has {len(first)} sentences but {path} has {len(other)}; they must be aligned")
+        raise InputError(f"{first_path} has {len(first)} sentences but {path} has {len(other)}; they must be aligned")
     if not first[0].references:
-        raise ValueError(f"{first_path} has no references: give --reference")
+        raise InputError(f"{first_path} has no references: give --reference")
     for left, right in zip(first, other, strict=True):
         if [text.split() for text in left.references] != [text.split() for text in right.references]:
-            raise ValueError(f"{first_path} and {path} have different references at index {left.index}")
+            raise InputError(f"{first_path} and {path} have different references at index {left.index}")

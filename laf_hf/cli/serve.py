@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import torch
 
 from laf_hf.cli.parser import add_asr, add_options, add_policy, load_targets, model_parser
+from laf_hf.errors import InputError
 from laf_hf.policies.selection import select_policy
 from laf_hf.speech import Whisper
 from laf_hf.talk.options import Options
@@ -106,13 +107,13 @@ def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
     args = parser.parse_args(argv)
     for name in (*_LIMIT_HELP, "keep_days"):
         if not 0 < getattr(args, name) < float("inf"):
-            raise ValueError(f"{_flag(name)} must be above 0, not {getattr(args, name)}")
+            raise InputError(f"{_flag(name)} must be above 0, not {getattr(args, name)}")
     if args.max_backlog_bytes < args.max_message_bytes:
-        raise ValueError("--max-backlog-bytes must be at least --max-message-bytes")
+        raise InputError("--max-backlog-bytes must be at least --max-message-bytes")
     if args.public_url and not args.public_url.lower().startswith(("http://", "https://")):
-        raise ValueError(f"--public-url must begin with http:// or https://, not {args.public_url!r}")
+        raise InputError(f"--public-url must begin with http:// or https://, not {args.public_url!r}")
     if not 0 <= args.port < 2**16:
-        raise ValueError(f"--port must be from 0 to 65535, not {args.port}")
+        raise InputError(f"--port must be from 0 to 65535, not {args.port}")
     return args
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from laf_hf.cli.parser import Parser
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import choose_convention
+from laf_hf.outputs import write_whole, writing_to
 from laf_hf.study.plan import Study, System, read_study
 from laf_hf.study.runs import last_line, train_all
 from laf_hf.study.scoring import Scorer
@@ -31,13 +33,15 @@ def run(argv: list[str]) -> None:
         for item in untrained:
             print(item.write_recipe())
         return
-    failed = train_all(untrained, args.jobs, args.accelerate_config)
-    if ready := [system for system in study.systems if all(item.is_trained for item in system.all_runs)]:
-        _report({name: scorer.results(ready) for name, scorer in scorers.items()}, study.folder)
+    with writing_to(study.folder):
+        _discard_results(study.folder)
+        failed = train_all(untrained, args.jobs, args.accelerate_config)
+        if ready := [system for system in study.systems if all(item.is_trained for item in system.all_runs)]:
+            _report({name: scorer.results(ready) for name, scorer in scorers.items()}, study.folder)
     if absent := [system.name for system in study.systems if system not in ready]:
         logger.warning("Not trained yet, and so not in the table: %s", "; ".join(absent))
     if failed:
-        raise ValueError(f"{len(failed)} of the runs failed. {failed[0].log} ends: {last_line(failed[0].log)}")
+        raise InputError(f"{len(failed)} of the runs failed. {failed[0].log} ends: {last_line(failed[0].log)}")
 
 
 def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
@@ -56,18 +60,18 @@ def _parse(argv: list[str]) -> tuple[Namespace, list[str]]:
     args.own_policies = [name for name in args.policy if ":" in name]
     flags += [f"--policy={name}" for name in args.policy if ":" not in name]
     if args.threshold and not args.own_policies:
-        raise ValueError("--threshold needs --policy module:Class; other thresholds go in the study's file")
+        raise InputError("--threshold needs --policy module:Class; other thresholds go in the study's file")
     if args.jobs < 1:
-        raise ValueError(f"--jobs must be at least 1, not {args.jobs}")
+        raise InputError(f"--jobs must be at least 1, not {args.jobs}")
     if args.accelerate_config and args.jobs > 1:
-        raise ValueError("--accelerate-config gives each run all of its devices, so --jobs must be 1")
+        raise InputError("--accelerate-config gives each run all of its devices, so --jobs must be 1")
     return args, flags
 
 
 def _chosen(study: Study, names: list[str] | None) -> list[System]:
     systems = {system.name: system for system in study.systems}
     if unknown := [name for name in names or () if name not in systems]:
-        raise ValueError(f"the study has no system {unknown[0]!r}; choose from {'; '.join(systems)}")
+        raise InputError(f"the study has no system {unknown[0]!r}; choose from {'; '.join(systems)}")
     return [systems[name] for name in names or systems]
 
 
@@ -81,10 +85,16 @@ def _scorers(study: Study, device: str | None) -> dict[str, Scorer]:
     return scorers
 
 
+def _discard_results(folder: Path) -> None:
+    """They are made again from the logs. Each test set has a folder of those, and a plot."""
+    for name in ("results.json", "results.md", *(f"{path.name}.png" for path in folder.glob("logs/*"))):
+        (folder / name).unlink(missing_ok=True)
+
+
 def _report(results: dict[str, Any], folder: Path) -> None:
     table = markdown(results)
-    (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
-    (folder / "results.md").write_text(table, encoding="utf-8")
+    write_whole(folder / "results.json", json.dumps(results, indent=2) + "\n")
+    write_whole(folder / "results.md", table)
     print(table)
     if find_spec("matplotlib") is None:
         logger.warning("No plot was drawn: it needs matplotlib, which the `plot` extra installs")

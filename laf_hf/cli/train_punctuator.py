@@ -1,11 +1,12 @@
 """Learn to restore case, commas and sentence ends in a recogniser's bare text. It needs plain text only."""
 
 import logging
-import os
 from itertools import chain
 from pathlib import Path
 
 from laf_hf.cli.parser import Parser
+from laf_hf.errors import InputError
+from laf_hf.outputs import writing_to
 from laf_hf.policies.base import check_count
 from laf_hf.repair.punctuator import PUNCTUATOR_NAME
 from laf_hf.text.files import read_lines
@@ -33,11 +34,9 @@ def run(argv: list[str]) -> None:
     for name in ("layers", "vocab_size", "max_steps"):
         check_count("--" + name.replace("_", "-"), getattr(args, name))
     if path.exists() and not args.overwrite:
-        raise ValueError(f"{args.output_dir} has a punctuator; pass --overwrite to replace it")
-    args.output_dir.mkdir(parents=True, exist_ok=True)
-    if not os.access(args.output_dir, os.W_OK):
-        raise ValueError(f"{args.output_dir} is not writable")
+        raise InputError(f"{args.output_dir} has a punctuator; pass --overwrite to replace it")
     lines = chain.from_iterable(map(read_lines, args.source))
-    punctuator = train_punctuator(lines, language, args.base, args.layers, args.vocab_size, args.max_steps, args.seed)
-    punctuator.save(args.output_dir)
+    with writing_to(args.output_dir):
+        sizes = args.layers, args.vocab_size, args.max_steps
+        train_punctuator(lines, language, args.base, *sizes, args.seed).save(args.output_dir)
     logger.info("Saved %s", path)

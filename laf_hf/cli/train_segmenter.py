@@ -5,6 +5,8 @@ from itertools import chain
 from pathlib import Path
 
 from laf_hf.cli.parser import Parser
+from laf_hf.errors import InputError
+from laf_hf.outputs import writing_to
 from laf_hf.talk.tagger import TAGGER_NAME
 from laf_hf.text.files import read_lines
 from laf_hf.train.tagging import train_tagger
@@ -23,10 +25,11 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the segmenter that the model has")
     args = parser.parse_args(argv)
     if not (args.model / "config.json").is_file():
-        raise ValueError(f"{args.model} is not a model's folder; `laf convert` saves a Hub model as one")
+        raise InputError(f"{args.model} is not a model's folder; `laf convert` saves a Hub model as one")
     if (args.model / TAGGER_NAME).exists() and not args.overwrite:
-        raise ValueError(f"{args.model} has a segmenter; pass --overwrite to replace it")
+        raise InputError(f"{args.model} has a segmenter; pass --overwrite to replace it")
     if args.max_steps < _LEAST_STEPS:
-        raise ValueError(f"--max-steps must be at least {_LEAST_STEPS}, not {args.max_steps}")
-    train_tagger(chain.from_iterable(map(read_lines, args.source)), args.max_steps, args.seed).save(args.model)
+        raise InputError(f"--max-steps must be at least {_LEAST_STEPS}, not {args.max_steps}")
+    with writing_to(args.model):
+        train_tagger(chain.from_iterable(map(read_lines, args.source)), args.max_steps, args.seed).save(args.model)
     logger.info("Saved %s", args.model / TAGGER_NAME)

@@ -16,6 +16,7 @@ from typing import Any
 from tqdm import tqdm
 
 from laf_hf.cli.parser import add_beams, add_options, add_policy, chosen_options, load_translator, model_parser
+from laf_hf.errors import InputError
 from laf_hf.policies import Full
 from laf_hf.policies.selection import select_policy
 from laf_hf.stream import Notice, Stream, Word
@@ -119,10 +120,10 @@ def _parse(argv: list[str]) -> Namespace:
     args = parser.parse_args(argv)
     suffix = Path(args.file).suffix.lower().removeprefix(".")
     if suffix in FORMATS and args.json:
-        raise ValueError(f"{args.file} holds subtitles, so --json does not apply")
+        raise InputError(f"{args.file} holds subtitles, so --json does not apply")
     args.subtitles = args.subtitles or (suffix if suffix in FORMATS else None)
     if not args.subtitles and (args.timing or suffix in ("json", "jsonl")):
-        raise ValueError(f"{'--timing' if args.timing else 'a JSON file'} needs --subtitles vtt or --subtitles srt")
+        raise InputError(f"{'--timing' if args.timing else 'a JSON file'} needs --subtitles vtt or --subtitles srt")
     return args
 
 
@@ -131,8 +132,8 @@ def _pushes(stream: Stream, arrivals: Arrivals) -> Iterator[tuple[str, bool, lis
     for word, ends_line in arrivals:
         try:
             yield word, ends_line, stream.push(word, final=ends_line)
-        except ValueError as error:
-            raise ValueError(f"line {line}: {error}") from None
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
         line += ends_line
 
 

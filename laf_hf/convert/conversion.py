@@ -8,6 +8,7 @@ import torch
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.convert import bart_like, framing, t5
 from laf_hf.convert.weights import Weights
+from laf_hf.errors import InputError
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.text.languages import short_code
 
@@ -45,7 +46,7 @@ def convert(original: Any, tokenizer: Any, pair: framing.Framing) -> LafForSimul
     family, weights = original.config.model_type, Weights(original)
     sizes, backbone = FAMILIES[family][0](original, weights)
     if weights.left:
-        raise ValueError(
+        raise InputError(
             f"this {family} model has tensors that laf-hf does not know: {', '.join(list(weights.left)[:3])}"
         )
     generation = original.generation_config

@@ -4,8 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from laf_hf.errors import InputError
 from laf_hf.text.encoding import encode
 from laf_hf.text.languages import choose_language, is_single_language
+
+Pair = tuple[str | None, str | None]
 
 # The only languages that T5's vocabulary can spell.
 _T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
@@ -51,16 +54,30 @@ def language_ids(tokenizer: Any) -> dict[str, int]:
 def tagged(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:
     """M2M100, NLLB and mBART-50: each side starts with its language's token."""
     if not (ids := language_ids(tokenizer)):
-        raise ValueError(f"this {type(tokenizer).__name__} has no language codes")
+        raise InputError(f"this {type(tokenizer).__name__} has no language codes")
     source, target = choose_language("source_lang", source, ids), choose_language("target_lang", target, ids)
     # So that `tokenizer(text)` and `tokenizer(text_target=...)` give what the model expects.
     tokenizer.tgt_lang, tokenizer.src_lang = target, source
     tokenizer.init_kwargs |= {"src_lang": source, "tgt_lang": target}
     if tokenizer("")["input_ids"] != [ids[source], tokenizer.eos_token_id]:
-        raise ValueError(
+        raise InputError(
             "this tokenizer puts the language after the sentence, as mBART-cc25's does, and that cannot be streamed"
         )
     return Framing(source, target, [ids[source]], [ids[target]])
+
+
+def one_way(config: Any, tokenizer: Any, forced_id: int | None, source: str | None, target: str | None) -> Pair:
+    """Two of mBART-50's releases have every language's token, but write only English, or read only English.
+
+    Args:
+        forced_id: The first token that the model's generation config forces. Only its name shows the other release.
+    """
+    if config.model_type == "mbart":
+        if forced := [code for code, index in language_ids(tokenizer).items() if index == forced_id]:
+            target = choose_language("target_lang", target, forced)
+        if "mbart-large-50-one-to-many" in config.name_or_path:
+            source = choose_language("source_lang", source, ["en_XX"])
+    return source, target
 
 
 def t5(config: Any, tokenizer: Any, source: str | None, target: str | None) -> Framing:

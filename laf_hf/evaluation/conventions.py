@@ -8,6 +8,7 @@ from functools import cache
 
 from sacrebleu import BLEU
 
+from laf_hf.errors import InputError
 from laf_hf.evaluation.instances import UNITS
 from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import LETTERS
@@ -48,9 +49,9 @@ def choose_convention(
     """Fill in what was not asked for. Where no target language is stated, the references' script tells."""
     for label, value, choices in (("convention", name, CONVENTIONS), ("latency_unit", unit, (None, *UNITS))):
         if value not in choices:
-            raise ValueError(f"{label} must be one of {', '.join(filter(None, choices))}, not {value!r}")
+            raise InputError(f"{label} must be one of {', '.join(filter(None, choices))}, not {value!r}")
     if tokenizer not in (None, *TOKENIZERS):
-        raise ValueError(f"tokenize must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}")
+        raise InputError(f"tokenize must be one of {', '.join(TOKENIZERS)}, not {tokenizer!r}")
     language = base_code(language) if language else _language_of_script(" ".join(references))
     unit = unit or ("token" if name == "paper" else "word")
     if unit == "word" and language in LETTERS:
@@ -61,7 +62,7 @@ def choose_convention(
     try:
         convention.bleu()
     except RuntimeError as error:  # how sacreBLEU says that a tokenizer needs a package
-        raise ValueError(f"the tokenizer {tokenizer} is not ready: {error}") from None
+        raise InputError(f"the tokenizer {tokenizer} is not ready: {error}") from None
     return convention
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from laf_hf.errors import InputError
 from laf_hf.evaluation.comparison import Curve, gain_at_equal_lag, resampled_bleu
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.instances import Instance
@@ -34,7 +35,7 @@ def points_at(path: Path, curve: str | None = None) -> list[Point]:
     if not path.is_dir() or (path / LOG_NAME).exists():
         return [Point(path / LOG_NAME if path.is_dir() else path, curve)]
     if not (points := [Point(log) for log in path.rglob(LOG_NAME)]):
-        raise ValueError(f"there is no {LOG_NAME} in or below {path}")
+        raise InputError(f"there is no {LOG_NAME} in or below {path}")
 
     def place(point: Point) -> tuple[Any, ...]:
         policy, value = point.setting
@@ -57,5 +58,5 @@ def gains(
             points.setdefault(row["curve"], []).append((row[convention.lag], resampled_bleu(instances, metric)))
     curves = {name: Curve(*(np.array([side]) for side in zip(*found, strict=True))) for name, found in points.items()}
     if baseline not in curves:
-        raise ValueError(f"there is no curve {baseline!r} with a lag; choose a --baseline from {', '.join(curves)}")
+        raise InputError(f"there is no curve {baseline!r} with a lag; choose a --baseline from {', '.join(curves)}")
     return {name: gain_at_equal_lag(curve, curves[baseline]) for name, curve in curves.items() if name != baseline}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from laf_hf.errors import InputError
 from laf_hf.metrics.corpus import Timing
 from laf_hf.talk.lines import Translation
 
@@ -66,7 +67,7 @@ class Instance:
                 self, unit=unit, delays=self.tokens.delays, source_length=self.tokens.source_length, elapsed=()
             )
         if "token" in (unit, self.unit):
-            raise ValueError(f"the log has no delays for each {unit}: pass --latency-unit {self.unit}")
+            raise InputError(f"the log has no delays for each {unit}: pass --latency-unit {self.unit}")
         sizes = [len(word) for word in self.prediction.split()]
         if unit == "char":
             places = [word for word, size in enumerate(sizes) for _ in range(size)]

@@ -1,19 +1,18 @@
 """SimulEval's `instances.log`: a JSON object for each line. Our own fields stand beside SimulEval's."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from math import isfinite
 from pathlib import Path
 from typing import Any
 
+from laf_hf.errors import InputError, at_place
 from laf_hf.evaluation.instances import UNITS, Instance
 from laf_hf.metrics.corpus import Timing
 from laf_hf.text.files import read_lines
 
 LOG_NAME = "instances.log"
 _NUMBER = (int, float)
+_LARGEST = 1e15  # NaN is not below it either. Sums of far larger numbers would overflow
 _REQUIRED = object()
 
 
@@ -48,19 +47,19 @@ def from_line(line: str, position: int) -> Instance:
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
-        raise ValueError(f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
+        raise InputError(f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
     except RecursionError:
-        raise ValueError("nested too deeply") from None
+        raise InputError("nested too deeply") from None
     if not isinstance(record, dict):
-        raise ValueError("expected a JSON object")
+        raise InputError("expected a JSON object")
     delays, elapsed = _items(record, "delays", _NUMBER), _items(record, "elapsed", _NUMBER, [])
     source_length = _field(record, "source_length", _NUMBER)
     Timing(delays, source_length, 0).check()
     if any(elapsed) and len(elapsed) != len(delays):
-        raise ValueError(f"elapsed has {len(elapsed)} entries, but delays has {len(delays)}")
+        raise InputError(f"elapsed has {len(elapsed)} entries, but delays has {len(delays)}")
     unit = _field(record, "latency_unit", (str,), "token" if "prediction_spm" in record else "")
     if unit not in ("", *UNITS):
-        raise ValueError(f"latency_unit must be one of {', '.join(UNITS)}")
+        raise InputError(f"latency_unit must be one of {', '.join(UNITS)}")
     reference = _field(record, "reference", (str,), None)
     others = _items(record, "other_references", (str,), [])
     return Instance(
@@ -86,31 +85,23 @@ def read_log(path: Path) -> list[Instance]:
     numbered: dict[int, tuple[int, Instance]] = {}
     for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
-            with _at(path, number):
+            with at_place(f"{path}, line {number}", ValueError):
                 instance = from_line(line, len(numbered))
                 if instance.index in numbered:
-                    raise ValueError(f"the index {instance.index} is that of line {numbered[instance.index][0]} too")
+                    raise InputError(f"the index {instance.index} is that of line {numbered[instance.index][0]} too")
             numbered[instance.index] = number, instance
     if not numbered:
-        raise ValueError(f"{path} holds no sentences")
+        raise InputError(f"{path} holds no sentences")
     lines = [instance for _, instance in numbered.values()]
     # SimulEval does not log its unit, so take the one that most lines fit.
     unit = lines[0].unit or max(UNITS[:2], key=lambda unit: sum(_size(one, unit) == len(one.delays) for one in lines))
     for number, instance in numbered.values():
-        with _at(path, number):
+        with at_place(f"{path}, line {number}", ValueError):
             if (size := _size(instance, unit)) != len(instance.delays):
-                raise ValueError(f"there are {len(instance.delays)} delays for a prediction of {size} {unit}s")
+                raise InputError(f"there are {len(instance.delays)} delays for a prediction of {size} {unit}s")
             if (count := len(instance.references)) != len(lines[0].references):
-                raise ValueError(f"there are {count} references, but the first line has {len(lines[0].references)}")
+                raise InputError(f"there are {count} references, but the first line has {len(lines[0].references)}")
     return [replace(numbered[index][1], unit=unit) for index in sorted(numbered)]
-
-
-@contextmanager
-def _at(path: Path, number: int) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"{path}, line {number}: {error}") from None
 
 
 def _size(instance: Instance, unit: str) -> int:
@@ -121,7 +112,7 @@ def _size(instance: Instance, unit: str) -> int:
 def _of_the_talk(record: dict[str, Any]) -> dict[str, Any]:
     terms = _items(record, "terms", (int,), [])
     if terms and (len(terms) != 2 or not 0 <= terms[0] <= terms[1] > 0):
-        raise ValueError("terms must hold the number that was used, and then the number in the source")
+        raise InputError("terms must hold the number that was used, and then the number in the source")
     notices, options = _items(record, "notices", (str,), []), _field(record, "options", (str,), None)
     return {"notices": notices, "terms": terms, "options": options}
 
@@ -139,7 +130,7 @@ def _field(record: dict[str, Any], name: str, kinds: tuple[type, ...], default: 
     if record.get(name) is not None:
         return _checked(name, record[name], kinds)
     if default is _REQUIRED:
-        raise ValueError(f"{name} is missing")
+        raise InputError(f"{name} is missing")
     return default
 
 
@@ -148,7 +139,7 @@ def _items(record: dict[str, Any], name: str, kinds: tuple[type, ...], default: 
 
 
 def _checked(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
-    if type(value) not in kinds or (type(value) in _NUMBER and not isfinite(value)):
+    if type(value) not in kinds or (type(value) in _NUMBER and not abs(value) < _LARGEST):
         names = {str: "a string", list: "a list", dict: "an object", int: "a whole number", float: "a number"}
-        raise ValueError(f"{name} must be {names[kinds[-1] if kinds is _NUMBER else kinds[0]]}, not {value!r:.40}")
+        raise InputError(f"{name} must be {names[kinds[-1] if kinds is _NUMBER else kinds[0]]}, not {value!r:.40}")
     return value

@@ -6,9 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import model_label, sweep
+from laf_hf.outputs import writing_to
 from laf_hf.policies.selection import PolicyChoice
 from laf_hf.talk.options import Options
 from laf_hf.text.glossary_files import Terms
@@ -44,23 +46,24 @@ def evaluate(
     scoring = choose_convention(firsts, language, convention, latency_unit, tokenize)
     options = Options("manual", repair, guards, translator.runtime.glossary(glossary))
     simulation = Simulation(translator.runtime, lines, rows, num_beams, options=options)
-    with TemporaryDirectory() if output_dir is None else nullcontext(str(output_dir)) as folder:
+    place = TemporaryDirectory() if output_dir is None else nullcontext(str(output_dir))
+    with place as folder, writing_to(Path(folder)):
         *_, [row] = sweep(simulation, [settings.policy], scoring, Path(folder))
     return {"model": model_label(translator.runtime)} | row
 
 
 def _test_set(sources: Iterable[str], references: Iterable[str | Sequence[str]]) -> tuple[list[str], list[list[str]]]:
     if isinstance(sources, str | Path) or isinstance(references, str | Path):
-        raise ValueError("sources and references must be lists of sentences, not a path or one string")
+        raise InputError("sources and references must be lists of sentences, not a path or one string")
     lines = list(sources)
     rows: list[list[Any]] = [list(row) if isinstance(row, list | tuple) else [row] for row in references]
     if len(lines) != len(rows):
-        raise ValueError(f"there are {len(lines)} sources but references for {len(rows)}; they must be aligned")
+        raise InputError(f"there are {len(lines)} sources but references for {len(rows)}; they must be aligned")
     for number, (line, row) in enumerate(zip(lines, rows, strict=True), start=1):
         if not all(isinstance(text, str) for text in (line, *row)):
-            raise ValueError(f"sentence {number}: a source or a reference is not a string")
+            raise InputError(f"sentence {number}: a source or a reference is not a string")
         if not row or len(row) != len(rows[0]):
-            raise ValueError(f"sentence {number} has {len(row)} references; each needs the same number, at least one")
+            raise InputError(f"sentence {number} has {len(row)} references; each needs the same number, at least one")
     if not any(line.strip() for line in lines):
-        raise ValueError("sources holds no sentences")
+        raise InputError("sources holds no sentences")
     return [line.rstrip("\r\n") for line in lines], [[text.strip() for text in row] for row in rows]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from laf_hf.outputs import replaced
+
 
 class Mark(NamedTuple):
     """One setting on a plot. `note` stands beside it, and `is_whole` says that it waits for whole sentences."""
@@ -37,4 +39,5 @@ def plot_curves(marks: Sequence[Mark], lag_name: str, unit: str, path: Path) -> 
     if lines:
         for text in axes.legend(lines, names, loc="lower right").get_texts():
             text.set_parse_math(False)  # a name is the user's text
-    figure.savefig(path, dpi=120)
+    with replaced(path) as partial:
+        figure.savefig(partial, dpi=120)

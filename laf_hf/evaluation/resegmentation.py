@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import accumulate
 
+from laf_hf.errors import InputError
 from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
 
@@ -15,7 +16,7 @@ def check_size(references: Sequence[str]) -> None:
         raise ImportError("scoring a stream needs mweralign, which the `resegment` extra installs")
     words = sum(len(split_words(reference)) for reference in references)
     if len(references) * words > _MOST_CELLS:
-        raise ValueError(
+        raise InputError(
             f"a talk of {len(references)} sentences and {words} words is too long to align "
             f"(their product may be {_MOST_CELLS:,}): end shorter talks with blank lines"
         )

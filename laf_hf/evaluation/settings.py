@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.policies.plugins import named_policy
 from laf_hf.policies.selection import PolicyChoice, policy_name, select_policy, setting_name, takes_threshold
@@ -20,7 +21,7 @@ def choose_settings(
     choices = {name: named_policy(name) for name in names}
     adaptive = [name for name, choice in choices.items() if takes_threshold(choice)]
     if len(adaptive) > 1 and not all(name for name, _ in thresholds):
-        raise ValueError(f"each threshold has its own scale: write --threshold {adaptive[0]}=T {adaptive[1]}=T")
+        raise InputError(f"each threshold has its own scale: write --threshold {adaptive[0]}=T {adaptive[1]}=T")
     implied = choices[(adaptive or names)[0]] if names else None
     known = {policy_name(choice): choice for choice in choices.values()}
     asked: list[tuple[PolicyChoice, int | None, float | None]] = [(None, k, None) for k in lags]
@@ -34,11 +35,11 @@ def choose_settings(
                 continue
             try:
                 policy = select_policy(config, choice, k, threshold)
-            except ValueError as refusal:
+            except InputError as refusal:
                 refusals.append(refusal)
                 continue
             if type(policies.setdefault(setting_name(policy), policy)) is not type(policy):
-                raise ValueError(f"two policies are called {setting_name(policy)}: give one another `name`")
+                raise InputError(f"two policies are called {setting_name(policy)}: give one another `name`")
         if len(refusals) == len(configs):
             raise refusals[0]
     return [list(found.values()) or [select_policy(config)] for config, found in zip(configs, settings, strict=True)]

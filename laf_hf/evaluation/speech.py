@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from laf_hf.errors import InputError, at_place
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.evaluation.resegmentation import sentence_ends
 from laf_hf.evaluation.scores import score
+from laf_hf.outputs import write_whole
 from laf_hf.policies import Full, Policy
 from laf_hf.speech import Caption, Captioner
 from laf_hf.speech.audio import STEP
@@ -45,10 +47,9 @@ def read_times(path: str | Path, count: int, seconds: float) -> list[Span]:
     spans, columns = list[Span](), None
     for number, line in lines:
         separator = next((mark for mark in "\t;," if mark in line), " ")
-        cells = [
-            cell.strip().lower()
-            for cell in next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-        ]
+        with at_place(f"{path}, line {number}", csv.Error):
+            row = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+        cells = [cell.strip().lower() for cell in row]
         if not spans and {"start", "end"} <= set(cells):
             columns = cells.index("start"), cells.index("end")
             continue
@@ -57,13 +58,13 @@ def read_times(path: str | Path, count: int, seconds: float) -> list[Span]:
             start, end = (float(cell.replace(",", ".")) for cell in picked)
         except (ValueError, IndexError):
             if spans or columns or cells[0][:1].isdigit():
-                raise ValueError(f"{path}, line {number}: expected a start and an end, in seconds") from None
+                raise InputError(f"{path}, line {number}: expected a start and an end, in seconds") from None
             continue  # a title
         if not (spans[-1][0] if spans else 0) <= start < end < inf or start >= seconds:
-            raise ValueError(f"{path}, line {number}: times must rise, and lie within the audio's {seconds:.1f} s")
+            raise InputError(f"{path}, line {number}: times must rise, and lie within the audio's {seconds:.1f} s")
         spans.append((start, end))
     if len(spans) != count:
-        raise ValueError(f"{path} has {len(spans)} times, but there are {count} references; they must be aligned")
+        raise InputError(f"{path} has {len(spans)} times, but there are {count} references; they must be aligned")
     return spans
 
 
@@ -162,8 +163,8 @@ class Recording:
         }
         segments = [{"wav": self.name, "offset": start, "duration": end - start} for start, end in self.spans]
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "hypothesis.jsonl").write_text(json.dumps(record) + "\n", encoding="utf-8")
-        (folder / "segmentation.json").write_text(json.dumps(segments) + "\n", encoding="utf-8")
+        write_whole(folder / "hypothesis.jsonl", json.dumps(record) + "\n")
+        write_whole(folder / "segmentation.json", json.dumps(segments) + "\n")
 
 
 def word_error_rate(heard: str, said: str) -> float:

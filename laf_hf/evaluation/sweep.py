@@ -11,11 +11,13 @@ from typing import Any
 from tqdm import tqdm
 
 from laf_hf.evaluation.conventions import Convention
+from laf_hf.evaluation.folder import discard_scores
 from laf_hf.evaluation.instances import Instance
 from laf_hf.evaluation.logs import LOG_NAME, from_line, to_line
 from laf_hf.evaluation.scores import score
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.loading.choice import BUNDLED
+from laf_hf.outputs import naming_failures, write_whole
 from laf_hf.policies import Full, Policy, WaitK
 from laf_hf.policies.selection import policy_name, setting_name, threshold_of
 from laf_hf.runtime.base import Runtime
@@ -55,7 +57,7 @@ def begin_setting(simulation: Simulation, policy: Policy, folder: Path) -> dict[
     name = setting_name(policy)
     (folder / name).mkdir(parents=True, exist_ok=True)
     # `simuleval --score-only` reads this.
-    (folder / name / "config.yaml").write_text("source_type: text\ntarget_type: text\n", encoding="utf-8")
+    write_whole(folder / name / "config.yaml", "source_type: text\ntarget_type: text\n")
     return setting_fields(policy, simulation.num_beams, simulation.runtime.config.unit)
 
 
@@ -79,11 +81,13 @@ def logged(simulation: Simulation, policy: Policy, convention: Convention, path:
         logger.info("%s already holds %d of the %d lines", path, done, total)
     elif path.exists() and path.stat().st_size:
         logger.warning("%s was made with another model, setting or text, and is replaced", path)
-    with open(path, "ab", buffering=0) as log:
+        discard_scores(path.parent if path.name == _WHOLE_SENTENCES else path.parent.parent)
+    with naming_failures(path), open(path, "ab") as log:
         log.truncate(size)
         for result in tqdm(simulation.instances(policy, done), label, total=total, initial=done, unit="line"):
             instances.append(replace(result.in_unit(unit), run=run))
             log.write(to_line(instances[-1]).encode())
+            log.flush()
     return instances
 
 

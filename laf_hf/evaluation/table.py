@@ -12,6 +12,7 @@ from rich.text import Text
 
 from laf_hf.evaluation.scores import COMPUTATION_AWARE
 from laf_hf.metrics.corpus import LAG_NAMES
+from laf_hf.outputs import replaced
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def print_gains(gains: dict[str, dict[str, float] | None], baseline: str, lag: s
 
 
 def write_table(rows: Sequence[dict[str, Any]], path: Path) -> None:
-    with open(path, "w", encoding="utf-8", newline="") as file:
+    with replaced(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), dialect="excel-tab")
         writer.writeheader()
         for row in rows:

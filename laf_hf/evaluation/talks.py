@@ -16,6 +16,7 @@ from laf_hf.evaluation.resegmentation import check_size, sentence_ends
 from laf_hf.evaluation.scores import score
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import begin_setting, logged
+from laf_hf.outputs import write_whole
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import setting_name
 from laf_hf.talk.lines import Translation, word_by_word
@@ -56,9 +57,10 @@ def sweep_talks(
     rows, unit = [], "char" if convention.unit == "char" else "word"
     for policy in policies:
         setting, place = begin_setting(simulation, policy, folder), folder / setting_name(policy)
+        (place / LOG_NAME).unlink(missing_ok=True)
         given = [item for item in logged(simulation, policy, convention, place / _TRUE_ENDS) if item.source_length]
         found, silence = talks.streamed(policy)
-        (place / LOG_NAME).write_text("".join(to_line(item.in_unit(unit)) for item in found), encoding="utf-8")
+        write_whole(place / LOG_NAME, "".join(to_line(item.in_unit(unit)) for item in found))
         rows.append(setting | talks.compared(found, given) | {"longest_silence": silence})
         yield rows
 

@@ -15,6 +15,8 @@ from transformers.utils import cached_file
 from yaml import YAMLError
 
 from laf_hf.configuration_stock import AnyConfig, StockConfig
+from laf_hf.hub.licences import licence_fields
+from laf_hf.outputs import write_whole
 from laf_hf.policies.selection import select_policy, setting_name
 from laf_hf.text.languages import base_code, short_code
 
@@ -29,9 +31,10 @@ def origin_of(name: str | Path, **fetching: Any) -> dict[str, Any]:
     """The base model and the licence that its own card states. A folder goes by its last name, never by its path."""
     origin = {"base_model": Path(name).resolve().name if Path(name).is_dir() else str(name)}
     try:
-        licence = ModelCard.load(Path(str(cached_file(name, CARD_NAME, **fetching)))).data.get("license")
+        stated = ModelCard.load(Path(str(cached_file(name, CARD_NAME, **fetching)))).data
     except (OSError, ValueError, YAMLError):
         return origin
+    licence = (stated.get("license") == "other" and stated.get("license_name")) or stated.get("license")
     return origin | ({"license": licence} if licence else {})
 
 
@@ -40,7 +43,7 @@ def write_card(config: AnyConfig, folder: str | Path, name: str | None = None) -
     path = Path(folder, CARD_NAME)
     if not path.exists() or is_unedited(path):
         text = _card(config, name or str(folder))
-        path.write_bytes((text + _seal(text.encode())).encode())
+        write_whole(path, text + _seal(text.encode()))
 
 
 def is_unedited(path: Path) -> bool:
@@ -122,7 +125,7 @@ def _metadata(config: AnyConfig, title: str) -> ModelCardData:
     return ModelCardData(
         language=[code for code in codes if re.fullmatch("[a-z]{2,3}", code)] or None,
         base_model=card["base_model"] if "/" in card.get("base_model", "") else None,
-        license=card.get("license"),
+        **licence_fields(card.get("license")),
         library_name="transformers",
         pipeline_tag="translation",
         tags=["simultaneous-translation", "laf-hf", *card.get("tags", [])],

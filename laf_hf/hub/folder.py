@@ -1,8 +1,26 @@
-"""A model's folder: telling whether there is one, and the remote-code file that we put in it."""
+"""A model's folder: telling whether there is one, replacing it whole, and the remote-code file that we put in it."""
 
+import filecmp
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from laf_hf.outputs import PARTIAL, naming_failures
+
 _MODEL_FILES = ("config.json", "*.safetensors", "pytorch_model*.bin", "tokenizer.json", "eval_results.json")
+_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*")
+HELPER_FILES = ("segmenter.safetensors", "punctuator.npz", "risk_head.safetensors")
+# What belongs to one model, and would be misread beside another.
+_OWN_FILES = (
+    *_WEIGHTS,
+    *"generation_config.json laf_config.json adapter_config.json laf_base.json modeling_laf.py".split(),
+    *HELPER_FILES,
+    *"tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json chat_template.jinja".split(),
+    *"vocab.json target_vocab.json merges.txt source.spm target.spm".split(),
+    *"spiece.model sentencepiece.bpe.model tokenizer.model".split(),
+    *"eval_results.json trainer_state.json training_args.bin".split(),
+)
 AUTO_MAP = {
     "AutoConfig": "modeling_laf.LafConfig",
     "AutoModelForSeq2SeqLM": "modeling_laf.LafForSimultaneousTranslation",
@@ -18,6 +36,32 @@ except ImportError as error:
 
 def holds_model(folder: Path) -> bool:
     return any(any(folder.glob(name)) for name in _MODEL_FILES)
+
+
+@contextmanager
+def replaced_model(folder: Path) -> Iterator[Path]:
+    """Gives a folder to save a model in, whose files then replace the model in `folder`. Other files there stay."""
+    staging = folder / f"{PARTIAL}model"
+    shutil.rmtree(staging, ignore_errors=True)  # of a killed run
+    staging.mkdir(parents=True)
+    try:
+        with naming_failures(folder):
+            yield staging
+        if (folder / "config.json").exists() and not _has_same_weights(staging, folder):
+            # Without its config, a folder that is half replaced does not load as a mixture of two models.
+            for path in [folder / "config.json", *(path for name in _OWN_FILES for path in folder.glob(name))]:
+                path.unlink()
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == "config.json"):
+            if path.is_dir():
+                shutil.rmtree(folder / path.name, ignore_errors=True)
+            path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(staging)
+
+
+def _has_same_weights(first: Path, second: Path) -> bool:
+    names = {path.name for folder in (first, second) for pattern in _WEIGHTS for path in folder.glob(pattern)}
+    return len(filecmp.cmpfiles(first, second, names, shallow=False)[0]) == len(names)
 
 
 def write_shim(folder: str | Path) -> None:

@@ -10,6 +10,7 @@ from huggingface_hub import CommitInfo, HfApi
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from laf_hf.hub.card import CARD_NAME, write_card
+from laf_hf.hub.folder import HELPER_FILES
 
 
 class Uploads:
@@ -47,6 +48,7 @@ class Uploads:
                 commit_description=commit_description,
                 revision=revision,
                 create_pr=create_pr,
-                # A single file left from an earlier push would be loaded in place of new shards.
-                delete_patterns=["model*.safetensors", "model.safetensors.index.json"],
+                # A single file left from an earlier push would be loaded in place of new shards, and a
+                # helper as if it were this model's.
+                delete_patterns=["model*.safetensors", "model.safetensors.index.json", *HELPER_FILES],
             )

@@ -1,12 +1,19 @@
 """`pipeline("simultaneous-translation")`."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from huggingface_hub.errors import HFValidationError
 from transformers import AutoModelForSeq2SeqLM, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from laf_hf.backends.base import Prompt
+from laf_hf.configuration_laf import LafConfig
+from laf_hf.errors import InputError
+from laf_hf.loading.beside import Beside, with_saved
+from laf_hf.loading.location import Location
 from laf_hf.talk.notices import as_field
 from laf_hf.translator import Translation, Translator
 
@@ -26,13 +33,17 @@ class SimultaneousTranslationPipeline(Pipeline):
         **options: Any,
     ) -> None:
         if tokenizer is None:
-            raise ValueError("a pipeline made from a model object needs tokenizer= as well")
-        self.translator = Translator(model, tokenizer, source_lang=source_lang, target_lang=target_lang, prompt=prompt)
+            raise InputError("a pipeline made from a model object needs tokenizer= as well")
+        beside = _beside(model)
+        asked = with_saved(Prompt(source_lang, target_lang, prompt), beside.saved)
+        languages = {"source_lang": asked.source_lang, "target_lang": asked.target_lang}
+        self.translator = Translator(model, tokenizer, **languages, prompt=asked.template)
+        beside.complete(self.translator.runtime)
         super().__init__(self.translator.model, tokenizer, **options)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
         if unknown := [name for name in options if name not in _OPTIONS]:
-            raise ValueError(f"the pipeline takes {', '.join(_OPTIONS)}, and not {', '.join(unknown)}")
+            raise InputError(f"the pipeline takes {', '.join(_OPTIONS)}, and not {', '.join(unknown)}")
         return {}, options, {}
 
     def preprocess(self, input_: Any, **_: Any) -> dict[str, Any]:
@@ -56,6 +67,15 @@ class SimultaneousTranslationPipeline(Pipeline):
 
     def push_to_hub(self, *arguments: Any, **options: Any) -> Any:
         return self.translator.push_to_hub(*arguments, **options)
+
+
+def _beside(model: Any) -> Beside:
+    """Transformers has loaded the weights alone, and has noted from where."""
+    if name := getattr(model, "name_or_path", ""):
+        with suppress(OSError, HFValidationError):  # its folder has gone since, or its repository needs a token
+            Location(name).check()
+            return Beside.load([Location(name)], is_ours=isinstance(model.config, LafConfig))
+    return Beside((None, None))
 
 
 def _record(translation: Translation) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A text-to-text agent for SimulEval 1.1, for any model and policy."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from typing import Any
 
 from simuleval.agents import TextToTextAgent
@@ -20,9 +21,9 @@ class LafAgent(TextToTextAgent):
     def __init__(self, args: Namespace) -> None:
         # Before the base constructor, which calls `reset`.
         policy = None if args.policy is None else named_policy(args.policy)
-        self.translator = Translator.from_pretrained(
-            args.model, source_lang=args.source_lang, target_lang=args.target_lang, prompt=getattr(args, "prompt", None)
-        )
+        pair = {"source_lang": args.source_lang, "target_lang": args.target_lang}
+        self._load = partial(Translator.from_pretrained, args.model, **pair, prompt=getattr(args, "prompt", None))
+        self.translator = self._load()
         self._policy = select_policy(self.translator.config, policy, args.wait_k, args.threshold)
         self._options: dict[str, Any] = {name: getattr(args, name, True) for name in ("repair", "guards")}
         self._options["glossary"] = self.translator.runtime.glossary(getattr(args, "glossary", None))
@@ -44,8 +45,9 @@ class LafAgent(TextToTextAgent):
         parser.add_argument("--no-guards", dest="guards", action="store_false")
 
     def to(self, device: str, *_: Any, fp16: bool = False, **__: Any) -> None:
-        model: Any = self.translator.model
-        (model.half() if fp16 else model).to(device)
+        if fp16:  # a cast would not know which layers must stay in float32
+            self.translator = self._load(dtype="float16")
+        self.translator.model.to(device)
         self.reset()
 
     def reset(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.errors import InputError
 from laf_hf.loading.location import Location
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 
@@ -38,7 +39,7 @@ def base_of(location: Location) -> Location | None:
         raise OSError(f"cannot load '{location}' as a folder or a Hub id: {error}") from error
     stored = _read(location.file(_RUN_BASE) or path)
     if not (name := stored.get("base_model_name_or_path")):
-        raise ValueError(
+        raise InputError(
             f"'{location}' holds an adapter that does not name its base model. "
             "If it is a checkpoint of laf train, resume the run, or load the folder above it"
         )
@@ -55,7 +56,7 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
         raise ImportError(f"'{location}' holds an adapter, which needs peft: install the `lora` extra") from error
     config: Any = PeftConfig.from_pretrained(str(location), **location.fetching)
     if config.is_prompt_learning:
-        raise ValueError(f"{config.peft_type.value} adapters are not supported: they cannot be added to the weights")
+        raise InputError(f"{config.peft_type.value} adapters are not supported: they cannot be added to the weights")
     if model.config.is_encoder_decoder and _OUR_MODULES.search(str(getattr(config, "target_modules", ""))):
         model = convert(model)
     if (trained_as := run_config(location)) is not None:
@@ -71,9 +72,9 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
         adapted = PeftModel(model, config)
         report = adapted.load_adapter(str(location), adapted.active_adapter, **location.fetching)
     except (SafetensorError, RuntimeError, ValueError) as error:
-        raise ValueError(f"the adapter '{location}' does not fit its base model: {str(error)[:200]}") from error
+        raise InputError(f"the adapter '{location}' does not fit its base model: {str(error)[:200]}") from error
     if wrong := [*report.missing_keys, *report.unexpected_keys]:
-        raise ValueError(f"the adapter '{location}' does not fit its base model: {', '.join(sorted(wrong)[:3])}")
+        raise InputError(f"the adapter '{location}' does not fit its base model: {', '.join(sorted(wrong)[:3])}")
     return adapted.merge_and_unload()
 
 
@@ -81,4 +82,4 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+        raise InputError(f"{path} is damaged: {error}") from error

@@ -1,7 +1,8 @@
 """Loading a checkpoint whole, or not at all. A pretrained translator is converted on the way."""
 
+import json
+import logging
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -20,17 +21,16 @@ from transformers import (
 
 from laf_hf.backends.base import Prompt
 from laf_hf.configuration_laf import LafConfig
-from laf_hf.configuration_stock import SETTINGS_NAME, AnyConfig, StockConfig
-from laf_hf.hub.card import origin_of
+from laf_hf.errors import InputError, at_place
 from laf_hf.loading.adapters import base_of, merged, run_config
-from laf_hf.loading.kinds import as_native, check_architecture, native_framing, stock_runtime_class
+from laf_hf.loading.beside import Beside, with_saved
+from laf_hf.loading.kinds import as_native, check_architecture, native_framing, stock_runtime_class, with_one_way
 from laf_hf.loading.location import Location
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
-from laf_hf.nn.risk import RISK_HEAD_NAME, RiskHead
-from laf_hf.repair.punctuator import PUNCTUATOR_NAME, Punctuator
-from laf_hf.runtime.base import Runtime
-from laf_hf.runtime.stock import StockRuntime
-from laf_hf.talk.tagger import TAGGER_NAME, Tagger
+from laf_hf.nn.finite import first_not_finite
+from laf_hf.runtime.base import Original, Runtime
+
+logger = logging.getLogger(__name__)
 
 Checkpoint = tuple[LafForSimultaneousTranslation, PreTrainedTokenizerBase]
 _LAYER_TENSOR = re.compile(r"\.(layers|block)\.\d")
@@ -49,22 +49,12 @@ class Loaded:
     model: Any
     tokenizer: PreTrainedTokenizerBase
     arguments: dict[str, Any]
-    saved: StockConfig | None
-    origin: dict[str, Any]
-    tagger: Tagger | None
-    punctuator: Punctuator | None
-    risk_head: RiskHead | None
-    original: tuple[Any, Prompt]
+    beside: Beside
+    original: Original
 
     def complete(self, runtime: Runtime) -> None:
-        runtime.name, runtime.tagger, runtime.punctuator = self.name, self.tagger, self.punctuator
-        runtime.original = self.original
-        if isinstance(runtime, StockRuntime):
-            runtime.config.card = self.origin
-            if self.saved is not None:
-                runtime.restore(self.saved)
-            if self.risk_head is not None:
-                runtime.set_risk_head(self.risk_head)
+        runtime.name, runtime.original = self.name, self.original
+        self.beside.complete(runtime)
 
 
 def load_model(location: Location, prompt: Prompt, device: str | None = None, native_for: str = "") -> Loaded:
@@ -79,37 +69,40 @@ def load_model(location: Location, prompt: Prompt, device: str | None = None, na
     is_ours, is_adapter = config.model_type == LafConfig.model_type, base is not location
     check_architecture(config)
     tokenizer = _load_tokenizer(base if is_adapter and not location.file("tokenizer_config.json") else location)
-    path = None if is_ours else location.file(SETTINGS_NAME) or (base.file(SETTINGS_NAME) if is_adapter else None)
-    saved = StockConfig.load(path) if path else None
-    places, risk_head = [location, base] if is_adapter else [location], None
-    if saved and saved.risk_head and not (risk_head := _load_beside(places, RISK_HEAD_NAME, RiskHead.load)):
-        raise ValueError(f"'{location}' lacks {RISK_HEAD_NAME}, which its {SETTINGS_NAME} asks for")
-    prompt = _with_saved(prompt, saved or (run_config(location) if is_adapter else None))
+    beside = Beside.load([location, base] if is_adapter else [location], is_ours)
+    prompt = with_saved(prompt, beside.saved or (run_config(location) if is_adapter else None))
+    forced_id = _forced_id(base) if config.model_type == "mbart" else None
+    prompt = with_one_way(prompt, config, tokenizer, forced_id)
     is_native = _check_prompt(config, tokenizer, prompt, dtype)
     if native_for and not is_native:
-        raise ValueError(
+        raise InputError(
             f"{native_for} needs a laf-hf model, or a Marian, M2M100, NLLB, mBART-50 or T5 model that converts to one; "
             f"'{location}' runs through its own class ({config.model_type})"
         )
 
     # Half precision is slow on most CPUs, and its rounding makes the output depend on how the source arrives.
     on_cpu = device in (None, "cpu") and "device_map" not in location.options
-    keeps_dtype = is_ours or not (is_native or on_cpu)
-    model = _load_weights(base, config, dtype or ("auto" if keeps_dtype else torch.float32))
+    keeps_dtype = not native_for if is_ours else not (is_native or on_cpu)  # int8 and training start from float32
+    dtype = dtype or ("auto" if keeps_dtype else torch.float32)
+    asked = str(config.dtype if dtype == "auto" else dtype).removeprefix("torch.")
+    if is_ours and config.architecture.family == "t5" and asked == "float16":
+        logger.warning("A converted T5 overflows in float16, so it is loaded in float32; bfloat16 is safe")
+        dtype = torch.float32
+    model = _load_weights(base, config, dtype)
     if is_adapter:
         model = merged(model, location, lambda original: as_native(original, tokenizer, prompt))
     # Only now is it known what `dtype="auto"` or a `quantization_config` has made of the weights.
     is_native = is_native and stock_runtime_class(model.config, tokenizer, prompt, model.dtype) is None
     if is_native and not isinstance(model, LafForSimultaneousTranslation):
         model = as_native(model, tokenizer, prompt)
-    origin = {} if is_ours else origin_of(location.name, **location.fetching)
+    if name := first_not_finite(model.named_parameters()):
+        raise InputError(f"the weights of '{location}' hold NaN or infinity, as after a run that diverged: {name}")
     if is_native and not is_ours and not model.config.card:
-        model.config.card = origin
+        model.config.card = beside.origin
     arguments = {"source_lang": prompt.source_lang, "target_lang": prompt.target_lang, "prompt": prompt.template}
-    helpers = _load_beside(places, TAGGER_NAME, Tagger.load), _load_beside(places, PUNCTUATOR_NAME, Punctuator.load)
     model = model if device is None else model.to(device)
     arguments = {} if is_native else arguments
-    return Loaded(str(location), model, tokenizer, arguments, saved, origin, *helpers, risk_head, (config, prompt))
+    return Loaded(str(location), model, tokenizer, arguments, beside, Original(config, prompt, forced_id))
 
 
 def load_checkpoint(name: str | Path, source_lang: str | None = None, target_lang: str | None = None) -> Checkpoint:
@@ -119,21 +112,13 @@ def load_checkpoint(name: str | Path, source_lang: str | None = None, target_lan
 
 
 def check_serves(location: Location, prompt: Prompt) -> None:
-    """Raises `OSError` if the model is out of reach, and `ValueError` if it lacks the pair. It fetches no weights."""
+    """Raises `OSError` if the model is out of reach, and `InputError` if it lacks the pair. It fetches no weights."""
     _check_prompt(_load_config(location), _load_tokenizer(location), prompt)
 
 
 def load_tokenizer(name: str | Path) -> PreTrainedTokenizerBase:
     Location(name).check()
     return _load_tokenizer(Location(name))
-
-
-def _with_saved(prompt: Prompt, saved: AnyConfig | None) -> Prompt:
-    """What the caller asks for beats what was saved."""
-    if saved is None:
-        return prompt
-    template = getattr(saved, "prompt", None) if prompt.template is None else prompt.template
-    return Prompt(prompt.source_lang or saved.source_lang, prompt.target_lang or saved.target_lang, template)
 
 
 def _check_prompt(config: Any, tokenizer: Any, prompt: Prompt, dtype: Any = None) -> bool:
@@ -148,7 +133,7 @@ def _check_prompt(config: Any, tokenizer: Any, prompt: Prompt, dtype: Any = None
 def _dtype(options: dict[str, Any]) -> Any:
     dtype = options.get("dtype") or options.get("torch_dtype")
     if dtype is not None and str(dtype).removeprefix("torch.") not in _DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
+        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
     return dtype
 
 
@@ -158,15 +143,22 @@ def _load_config(location: Location) -> Any:
     except OSError as error:
         raise OSError(f"cannot load '{location}' as a folder or a Hub id: {error}") from error
     if model_type is None:
-        raise ValueError(f"'{location}' is not a model: it has no config.json with a model_type")
+        raise InputError(f"'{location}' is not a model: it has no config.json with a model_type")
     if model_type == LafConfig.model_type:
         return LafConfig.from_pretrained(location.name, **location.fetching)
     if model_type not in CONFIG_MAPPING and not location.options.get("trust_remote_code"):
-        raise ValueError(
+        raise InputError(
             f"the architecture {model_type!r} is not supported by this version of Transformers. "
             "A repository's own code runs only with trust_remote_code=True, from Python"
         )
     return AutoConfig.from_pretrained(location.name, **location.reading)
+
+
+def _forced_id(location: Location) -> int | None:
+    """Older releases have their generation settings in the model's config."""
+    path = location.file("generation_config.json") or location.file("config.json")
+    with at_place(path, ValueError):
+        return json.loads(path.read_bytes()).get("forced_bos_token_id") if path else None
 
 
 def _load_tokenizer(location: Location) -> PreTrainedTokenizerBase:
@@ -175,12 +167,7 @@ def _load_tokenizer(location: Location) -> PreTrainedTokenizerBase:
     except ImportError:
         raise
     except Exception as error:  # `tokenizers` raises the bare class for a damaged file
-        raise ValueError(f"'{location}' holds no readable tokenizer: {str(error)[:200]}") from error
-
-
-def _load_beside(locations: list[Location], name: str, load: Callable[[Any], Any]) -> Any:
-    """The first file of this name that lies beside some weights, if there is one."""
-    return next((load(path) for location in locations if (path := location.file(name))), None)
+        raise InputError(f"'{location}' holds no readable tokenizer: {str(error)[:200]}") from error
 
 
 def _load_weights(location: Location, config: Any, dtype: Any) -> Any:
@@ -199,13 +186,13 @@ def _load_weights(location: Location, config: Any, dtype: Any) -> Any:
     try:
         model, report = model_class.from_pretrained(location.name, **options)
     except UnpicklingError as error:
-        raise ValueError(
+        raise InputError(
             f"the weights of '{location}' are damaged, or are a pickle that holds more than tensors"
         ) from error
     except (SafetensorError, RuntimeError, EOFError) as error:
-        raise ValueError(f"the weights of '{location}' are damaged: {error}") from error
+        raise InputError(f"the weights of '{location}' are damaged: {error}") from error
     # Transformers only warns, and fills the gaps with random values. Old releases carry harmless extras.
     extra = [key for key in report["unexpected_keys"] if is_ours or _LAYER_TENSOR.search(key)]
     if wrong := [*report["missing_keys"], *extra, *(key for key, *_ in report["mismatched_keys"])]:
-        raise ValueError(f"the weights of '{location}' do not fit its config: {', '.join(sorted(wrong)[:3])}")
+        raise InputError(f"the weights of '{location}' do not fit its config: {', '.join(sorted(wrong)[:3])}")
     return model

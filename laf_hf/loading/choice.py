@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from laf_hf.backends.base import Prompt
+from laf_hf.errors import InputError
 from laf_hf.loading.checkpoints import check_serves
 from laf_hf.loading.location import Location
 from laf_hf.text.languages import language_tag, short_code
@@ -30,19 +31,19 @@ def locate(name: str | Path | None, prompt: Prompt, options: dict[str, Any]) -> 
         return Location(name, options)
     if source is None or target is None:
         missing = "source_lang" if source is None else "target_lang"
-        raise ValueError(f"{missing} is missing: a model can be chosen only for a whole pair, such as en and de")
+        raise InputError(f"{missing} is missing: a model can be chosen only for a whole pair, such as en and de")
     codes = {side: language_tag(f"{side}_lang", code) for side, code in (("source", source), ("target", target))}
     if codes["source"] == codes["target"]:
-        raise ValueError(f"source_lang and target_lang are both {codes['source']}")
+        raise InputError(f"source_lang and target_lang are both {codes['source']}")
     reasons = []
     for pattern, licence in _CANDIDATES.items():
         candidate = Location(pattern.format(**{side: code.partition("-")[0] for side, code in codes.items()}), options)
         try:
             check_serves(candidate, prompt)
-        except (OSError, ValueError) as error:
+        except (OSError, InputError) as error:
             reasons.append(f"{candidate} {'cannot be fetched' if isinstance(error, OSError) else 'lacks the pair'}")
             continue
         passed_over = f" ({'; '.join(reasons)})" if reasons else ""
         logger.warning("Using %s for %s to %s. Its licence is %s%s", candidate, source, target, licence, passed_over)
         return candidate
-    raise ValueError(f"found no model for {source} to {target} ({'; '.join(reasons)}): name one")
+    raise InputError(f"found no model for {source} to {target} ({'; '.join(reasons)}): name one")

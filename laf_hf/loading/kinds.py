@@ -16,9 +16,10 @@ from laf_hf.backends.base import Prompt
 from laf_hf.backends.prompts import around_source, task_template, with_language_tags
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.convert.conversion import FAMILIES, convert, frame
-from laf_hf.convert.framing import Framing
+from laf_hf.convert.framing import Framing, one_way
+from laf_hf.errors import InputError
 from laf_hf.runtime.adapters import is_peft_model, without_adapters
-from laf_hf.runtime.base import Runtime
+from laf_hf.runtime.base import Original, Runtime
 from laf_hf.runtime.native import NativeRuntime
 from laf_hf.runtime.stock import CausalLMRuntime, Seq2SeqRuntime, StockRuntime
 from laf_hf.text.languages import choose_language
@@ -29,38 +30,42 @@ def runtime_for(model: Any, tokenizer: Any, prompt: Prompt) -> Runtime:
     if not hasattr(model, "config"):
         raise TypeError(f"expected a Transformers model, not {type(model).__name__}; for a name, use from_pretrained")
     if not hasattr(model, "generate"):
-        raise ValueError(f"a {type(model).__name__} cannot write text: load it with a class that has generate()")
+        raise InputError(f"a {type(model).__name__} cannot write text: load it with a class that has generate()")
     check_architecture(model.config)
     adapters = getattr(model, "peft_config", {}).values()
     if kind := next((adapter.peft_type.value for adapter in adapters if adapter.is_prompt_learning), None):
-        raise ValueError(f"{kind} adapters are not supported: they add positions that a stream's cache cannot follow")
+        raise InputError(f"{kind} adapters are not supported: they add positions that a stream's cache cannot follow")
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise TypeError(f"expected a Transformers tokenizer, not {type(tokenizer).__name__}")
     runtime: Runtime
+    forced_id = model.generation_config.forced_bos_token_id
+    prompt = with_one_way(prompt, model.config, tokenizer, forced_id)
     if stock := stock_runtime_class(model.config, tokenizer, prompt, model.dtype):
         runtime = stock(model, tokenizer, prompt)
     elif adapters and not is_peft_model(model) and model.config.model_type in FAMILIES:
         runtime = Seq2SeqRuntime(model, tokenizer, prompt)  # Transformers' own `load_adapter` offers no merging
     else:
         runtime = NativeRuntime(as_native(without_adapters(model), tokenizer, prompt), tokenizer)
-    runtime.original = model.config, prompt
+    runtime.original = Original(model.config, prompt, forced_id)
     return runtime
 
 
 def for_target(runtime: Runtime, target_lang: str) -> Runtime:
     """The same weights, told to write another language. Nothing is loaded again."""
-    (config, prompt), tokenizer = runtime.original, deepcopy(runtime.tokenizer)  # some tokenizers hold the pair
+    config, prompt, forced_id = runtime.original
+    tokenizer = deepcopy(runtime.tokenizer)  # some tokenizers hold the pair
     prompt = Prompt(runtime.config.source_lang, target_lang, prompt.template)
+    prompt = with_one_way(prompt, config, tokenizer, forced_id)
     if config.model_type == LafConfig.model_type or runtime.config.risk_head:
         known = runtime.config.target_lang or "the one that it was trained on"
-        raise ValueError(f"target_lang {target_lang!r} is unknown to this model, whose only target is {known}")
+        raise InputError(f"target_lang {target_lang!r} is unknown to this model, whose only target is {known}")
     if prompt.template is not None and "{target_language}" not in prompt.template:
-        raise ValueError(f"to write {target_lang} too, the prompt needs {{target_language}} in it")
+        raise InputError(f"to write {target_lang} too, the prompt needs {{target_language}} in it")
     other: Runtime
     if isinstance(runtime, NativeRuntime):
         pair: Any = native_framing(config, tokenizer, prompt)
         if pair.source_prefix_ids == runtime.model.config.source_prefix_ids and not pair.target_prefix_ids:
-            raise ValueError(f"target_lang {target_lang!r} is unknown to this model, which has one target")
+            raise InputError(f"target_lang {target_lang!r} is unknown to this model, which has one target")
         model = deepcopy(runtime.model, {id(weight): weight for weight in runtime.model.parameters()})
         model.config.update(asdict(pair))
         other = NativeRuntime(model, tokenizer)
@@ -73,6 +78,11 @@ def for_target(runtime: Runtime, target_lang: str) -> Runtime:
     return other
 
 
+def with_one_way(prompt: Prompt, config: Any, tokenizer: Any, forced_id: int | None) -> Prompt:
+    source, target = one_way(config, tokenizer, forced_id, prompt.source_lang, prompt.target_lang)
+    return Prompt(source, target, prompt.template)
+
+
 def check_architecture(config: Any) -> None:
     brings_code = type(config).__module__.startswith("transformers_modules")  # only under trust_remote_code=True
     own_code = getattr(config, "auto_map", {}) if brings_code else {}
@@ -83,7 +93,7 @@ def check_architecture(config: Any) -> None:
     else:
         writes = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in own_code
     if not writes:
-        raise ValueError(
+        raise InputError(
             f"the architecture {config.model_type!r} is not supported: "
             "it is neither a decoder-only language model nor a sequence-to-sequence model of text"
         )
@@ -107,7 +117,7 @@ def as_native(model: Any, tokenizer: Any, prompt: Prompt) -> Any:
 def native_framing(config: Any, tokenizer: Any, prompt: Prompt) -> Framing | None:
     """Check the languages and the prompt, which needs no weights. None for a model that is ours already."""
     if prompt.template is not None and config.model_type != "t5":
-        raise ValueError(f"prompt does not apply to a {config.model_type} model: it is for LLMs and stock T5 models")
+        raise InputError(f"prompt does not apply to a {config.model_type} model: it is for LLMs and stock T5 models")
     if config.model_type in FAMILIES:
         prefix = None if prompt.template is None else _around_task(prompt)[0]
         return frame(config, tokenizer, prompt.source_lang, prompt.target_lang, prefix)

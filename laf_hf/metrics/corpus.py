@@ -5,6 +5,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from laf_hf.errors import InputError
 from laf_hf.metrics import latency
 
 LAG_NAMES = ("AL", "LAAL", "AP", "DAL", "ATD", "YAAL", "CW")
@@ -20,11 +21,11 @@ class Timing(NamedTuple):
 
     def check(self) -> None:
         if any(not 0 <= value < float("inf") for value in (*self.delays, self.source_length, self.reference_length)):
-            raise ValueError("delays and lengths must be finite and not negative")
+            raise InputError("delays and lengths must be finite and not negative")
         if any(earlier > later for earlier, later in pairwise(self.delays)):
-            raise ValueError("the delays go down")
+            raise InputError("the delays go down")
         if self.delays and not self.source_length:
-            raise ValueError("there are delays, but the source's length is 0")
+            raise InputError("there are delays, but the source's length is 0")
 
 
 def mean_lags(timings: Iterable[Timing]) -> dict[str, float | None]:

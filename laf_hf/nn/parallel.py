@@ -75,9 +75,9 @@ def parallel_pass(
         decoded = network.decode(target, states, delays + task, lengths + task, needed)
     else:
         # The whole target is replayed under each prefix, and under the length that goes with that prefix.
-        unread = torch.zeros_like(sizes).scatter_reduce(
-            0, prefix_of_step.flatten(), (lengths - delays).flatten(), "amax"
-        )
+        # In floats, since Apple's GPUs refuse this for integers before macOS 15.
+        gaps = (lengths - delays).flatten().float()
+        unread = gaps.new_zeros(len(sizes)).scatter_reduce(0, prefix_of_step.flatten(), gaps, "amax").long()
         keys = real.sum(1, keepdim=True)
         steps = torch.arange(target.shape[1], device=target.device)
         under_prefix = needed.new_zeros(len(rows), len(steps)).index_put_((prefix_of_step, steps), needed)

@@ -9,6 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from laf_hf.errors import InputError
+
 RISK_HEAD_NAME = "risk_head.safetensors"  # beside a stock model. A laf-hf model has the head among its weights
 SIGNALS = 31  # `decoding/risk.py` lists them
 _HIDDEN = 32
@@ -45,5 +47,5 @@ class RiskHead(nn.Module):
         try:
             head.load_state_dict(load_file(path))
         except (SafetensorError, RuntimeError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
+            raise InputError(f"{path} is damaged: {error}") from error
         return head

@@ -6,6 +6,8 @@ from enum import Enum
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+from laf_hf.errors import InputError
+
 NEEDS = ("probability", "attended", "text", "distribution", "attention", "state", "predicted_length", "risk")
 _USUAL_NEEDS = ("probability", "attended")
 
@@ -99,9 +101,9 @@ class Policy:
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def check_number(name: str, value: float, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value <= most:
-        raise ValueError(f"{name} must be from 0 to {most}, not {value!r}")
+        raise InputError(f"{name} must be from 0 to {most}, not {value!r}")

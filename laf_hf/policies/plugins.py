@@ -9,6 +9,7 @@ import uuid
 from importlib import import_module
 from pathlib import Path
 
+from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import POLICY_NAMES, is_policy_class
 
@@ -20,18 +21,18 @@ def named_policy(name: str) -> str | type[Policy]:
     module_name, _, class_name = name.rpartition(":")
     module_name = module_name.removesuffix(".py")
     if not all(part.isidentifier() for part in (*module_name.split("."), class_name)):
-        raise ValueError(f"a policy is one of {', '.join(POLICY_NAMES)}, or module:Class, not {name!r}")
+        raise InputError(f"a policy is one of {', '.join(POLICY_NAMES)}, or module:Class, not {name!r}")
     if os.getcwd() not in sys.path:
         # Last, so that a file of the user's, such as evaluate.py, cannot stand in for a library that we import later.
         sys.path.append(os.getcwd())
     try:
         module = import_module(module_name)
     except Exception as error:  # the user's code may raise anything
-        raise ValueError(f"cannot import the policy {name}: {type(error).__name__}: {error}") from error
+        raise InputError(f"cannot import the policy {name}: {type(error).__name__}: {error}") from error
     if (found := getattr(module, class_name, None)) is None:
-        raise ValueError(f"cannot import the policy {name}: {module.__file__ or module_name} has no {class_name}")
+        raise InputError(f"cannot import the policy {name}: {module.__file__ or module_name} has no {class_name}")
     if not is_policy_class(found):
-        raise ValueError(f"the policy {name} is not a subclass of laf_hf.policies.Policy")
+        raise InputError(f"the policy {name} is not a subclass of laf_hf.policies.Policy")
     return found
 
 

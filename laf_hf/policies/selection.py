@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.errors import InputError
 from laf_hf.policies.adaptive import MMA, AlignAtt, Confidence, Learned, LocalAgreement, Stability
 from laf_hf.policies.base import NEEDS, Policy
 from laf_hf.policies.fixed import Full, WaitK
@@ -30,11 +31,11 @@ def select_policy(
     if policy is None:
         policy = default if wait_k is None else WaitK.name
     if not (isinstance(policy, Policy) or is_policy_class(policy) or policy in POLICY_NAMES):
-        raise ValueError(f"policy must be one of {', '.join(POLICY_NAMES)} or a policy object, not {policy!r}")
+        raise InputError(f"policy must be one of {', '.join(POLICY_NAMES)} or a policy object, not {policy!r}")
     if wait_k is not None and policy != WaitK.name:
-        raise ValueError(f"wait_k does not apply to the policy {policy_name(policy)!r}")
+        raise InputError(f"wait_k does not apply to the policy {policy_name(policy)!r}")
     if threshold is not None and not takes_threshold(policy):
-        raise ValueError(f"threshold does not apply to the policy {policy_name(policy)!r}")
+        raise InputError(f"threshold does not apply to the policy {policy_name(policy)!r}")
     if threshold is None and policy == default and takes_threshold(policy):
         threshold = config.threshold
     if policy == WaitK.name:
@@ -104,7 +105,7 @@ def _made(kind: Any, threshold: float | None) -> Policy:
     try:
         inspect.signature(kind).bind(**arguments)
     except TypeError as error:
-        raise ValueError(f"the policy {policy_name(kind)!r} cannot be made: {error}") from None
+        raise InputError(f"the policy {policy_name(kind)!r} cannot be made: {error}") from None
     policy = kind(**arguments)
     if threshold is not None and threshold_of(policy) is None:
         object.__setattr__(policy, "threshold", threshold)  # so that each value gets a name and a log of its own
@@ -114,12 +115,12 @@ def _made(kind: Any, threshold: float | None) -> Policy:
 def _check_served(config: AnyConfig, policy: Policy) -> None:
     name, needs = policy_name(policy), policy.needs
     if not isinstance(needs, tuple | list | set | frozenset) or not all(need in NEEDS for need in needs):
-        raise ValueError(f"the policy {name!r} needs {needs!r}, which is no tuple of names from {', '.join(NEEDS)}")
+        raise InputError(f"the policy {name!r} needs {needs!r}, which is no tuple of names from {', '.join(NEEDS)}")
     if isinstance(policy, MMA) and not config.monotonic:
-        raise ValueError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
+        raise InputError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
     if "risk" in needs and not config.risk_head:
-        raise ValueError(f"the policy {name!r} needs a model that has been through `laf adapt`")
+        raise InputError(f"the policy {name!r} needs a model that has been through `laf adapt`")
     if "predicted_length" in needs and not config.length_aware:
-        raise ValueError(f"the policy {name!r} needs the predicted length, and this model is not length-aware")
+        raise InputError(f"the policy {name!r} needs the predicted length, and this model is not length-aware")
     if ("attended" in needs or "attention" in needs) and not config.gives_attention:
-        raise ValueError(f"the policy {name!r} needs attention on the source words, which this model does not give")
+        raise InputError(f"the policy {name!r} needs attention on the source words, which this model does not give")

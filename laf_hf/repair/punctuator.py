@@ -14,6 +14,8 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
+from laf_hf.errors import InputError
+from laf_hf.outputs import replaced
 from laf_hf.text.speech import as_recognised
 
 PUNCTUATOR_NAME = "punctuator.npz"
@@ -88,7 +90,8 @@ class Punctuator(nn.Module):
         arrays: dict[str, Any] = {"about": np.array(json.dumps(about, ensure_ascii=False).encode())}
         for name, weights in self.state_dict().items():
             arrays |= _rounded(name, weights.numpy())
-        np.savez_compressed(Path(folder, PUNCTUATOR_NAME), **arrays)
+        with replaced(Path(folder, PUNCTUATOR_NAME)) as partial:
+            np.savez_compressed(partial, **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "Punctuator":
@@ -102,8 +105,8 @@ class Punctuator(nn.Module):
                     loaded.load_state_dict({name: _restored(name, stored) for name in loaded.state_dict()})
                     return loaded.eval()
         except (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
-        raise ValueError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
+            raise InputError(f"{path} is damaged: {error}") from error
+        raise InputError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
 
 
 @cache

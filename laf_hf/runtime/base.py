@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from laf_hf.backends.base import Backend, Prompt
 from laf_hf.configuration_stock import AnyConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
+from laf_hf.errors import InputError
 from laf_hf.nn.risk import RiskHead
 from laf_hf.policies.selection import PolicyChoice, select_policy
 from laf_hf.repair.punctuator import Punctuator, bundled_punctuator
@@ -27,12 +28,19 @@ from laf_hf.text.languages import base_code
 from laf_hf.text.words import WordCodec
 
 
+class Original(NamedTuple):
+    """What a runtime was made from, before any conversion. `forced_id` is its `forced_bos_token_id`."""
+
+    config: Any
+    prompt: Prompt
+    forced_id: int | None = None
+
+
 class Runtime(ABC):
     """It holds no decoding state. Each engine that it makes has a backend of its own.
 
     Attributes:
         name: The folder or Hub id that it was loaded from, if any.
-        original: The config and the prompt that it was made from, before any conversion.
         tagger, punctuator: Those that came with the model.
     """
 
@@ -42,7 +50,7 @@ class Runtime(ABC):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model.eval(), tokenizer
         self.name: str | None = None
-        self.original: tuple[Any, Prompt] = model.config, Prompt()
+        self.original = Original(model.config, Prompt())
         self.tagger: Tagger | None = None
         self.punctuator: Punctuator | None = None
         self.quantize: str | None = None
@@ -84,7 +92,7 @@ class Runtime(ABC):
         else:
             processors = [] if logits_processor is None else [logits_processor]
         if not all(map(callable, processors)):
-            raise ValueError("logits_processor must be a function of ids and scores, or a list of them")
+            raise InputError("logits_processor must be a function of ids and scores, or a list of them")
         chosen = select_policy(self.config, policy, wait_k, threshold)
         return Settings(chosen, num_beams, processors, self.prompt, self.codec.decode)
 

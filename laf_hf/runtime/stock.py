@@ -22,7 +22,7 @@ from laf_hf.backends.prompts import (
 from laf_hf.backends.seq2seq import Seq2SeqBackend
 from laf_hf.configuration_stock import StockConfig
 from laf_hf.convert import framing
-from laf_hf.hub.card import write_card
+from laf_hf.errors import InputError
 from laf_hf.nn.risk import RiskHead
 from laf_hf.policies import LocalAgreement, Stability
 from laf_hf.runtime.base import Runtime
@@ -49,7 +49,7 @@ class StockRuntime(Runtime):
         self._rendered: dict[Prompt, PromptTokenizer] = {}
         self._risk_head: RiskHead | None = None
         if tokenizer.vocab_size > (size := model.get_input_embeddings().num_embeddings):
-            raise ValueError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
+            raise InputError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
 
     @classmethod
     def settled(cls, model_config: Any, tokenizer: Any, prompt: Prompt) -> StockConfig:
@@ -80,8 +80,6 @@ class StockRuntime(Runtime):
         return *super().other_facts(), self.config.to_json_string(), prompt_ids, end_ids, *head
 
     def save(self, folder: str | Path, max_shard_size: int | str) -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        write_card(self.config, folder)
         super().save(folder, max_shard_size)
         self.config.save(folder)
         if self._risk_head is not None:
@@ -105,7 +103,7 @@ class StockRuntime(Runtime):
 
     def _vocabulary(self, size: int, end_ids: set[int], by_line: bool) -> Vocabulary:
         if not (end_ids := {token for token in end_ids if 0 <= token < size}):
-            raise ValueError("neither the model nor its tokenizer names a token that ends a text")
+            raise InputError("neither the model nor its tokenizer names a token that ends a text")
         vocabulary = stock_vocabulary(self.tokenizer, size, end_ids, by_line)
         return replace(vocabulary, banned_ids=framing.banned_ids(self.model.generation_config))
 
@@ -115,7 +113,7 @@ class StockRuntime(Runtime):
         if not positions or positions < 0:
             return None
         if positions - len(taken.ids) < 4 * _SLACK:
-            raise ValueError(f"the prompt takes {len(taken.ids)} of the model's {positions} positions: shorten it")
+            raise InputError(f"the prompt takes {len(taken.ids)} of the model's {positions} positions: shorten it")
         return positions - len(taken.ids) - _SLACK
 
 

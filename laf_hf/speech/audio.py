@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from laf_hf.errors import InputError
 from laf_hf.speech.recogniser import RATE, extra
 
 STEP = 0.25  # seconds of a file at a time
@@ -116,10 +117,10 @@ def _opened(file: Any, name: str) -> Iterator[Any]:
         # A playlist is no recording, and would make FFmpeg open other files and hosts.
         with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             if not container.streams.audio:
-                raise ValueError(f"{name} has no sound track")
+                raise InputError(f"{name} has no sound track")
             yield container
     except av.FFmpegError as error:
-        raise ValueError(f"{name} cannot be decoded as audio or video: {error.strerror}") from None
+        raise InputError(f"{name} cannot be decoded as audio or video: {error.strerror}") from None
 
 
 def _decoded(file: Any, name: str) -> Iterator[np.ndarray]:

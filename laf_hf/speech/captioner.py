@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from laf_hf.errors import InputError
 from laf_hf.policies.selection import PolicyChoice
 from laf_hf.speech.recogniser import RATE, Recogniser, TimedWord
 from laf_hf.speech.whisper import DEFAULT_ASR, Whisper
@@ -79,7 +80,7 @@ class Captioner:
             runtime, options = translator.runtime, Options("auto", repair, guards, terms[code], sentence_pause)
             talks[code] = runtime.talk(runtime.engine(), runtime.settings(policy, wait_k, threshold), options)
         if (source := translator.config.source_lang) is None:
-            raise ValueError("the recogniser must know the language, and the model does not state it: set source_lang")
+            raise InputError("the recogniser must know the language, and the model does not state it: set source_lang")
         self._talk = MultiTalk(code_of(source, "source"), talks)
         self._lead, self.languages = self._talk.lead, self._talk.languages
         self._listener = recogniser.listen(self.languages[0], self._talk.spellings)
@@ -117,7 +118,7 @@ class Captioner:
         """Take any number of samples, as floats from -1 to 1, mono at 16 kHz. `final` ends the sentence."""
         audio = np.asarray(audio)
         if audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
-            raise ValueError(f"audio must be finite floats in one dimension, not {audio.dtype} of shape {audio.shape}")
+            raise InputError(f"audio must be finite floats in one dimension, not {audio.dtype} of shape {audio.shape}")
         self._samples += len(audio)
         words, silence = self._listener.push(audio.astype(np.float32), final)
         found = run(self._talk, self._pushing(words, silence, final))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 
+from laf_hf.errors import InputError
 from laf_hf.loading.location import Location
 from laf_hf.speech.listener import Guess, WhisperListener
 from laf_hf.speech.recogniser import RATE, extra
@@ -50,7 +51,7 @@ class Whisper:
         except (OSError, ValueError) as error:
             raise OSError(f"cannot load '{location}' as a folder or a Hub id: {error}") from error
         if config.model_type != "whisper":
-            raise ValueError(f"'{location}' is a {config.model_type} model, and the recogniser must be a Whisper model")
+            raise InputError(f"'{location}' is a {config.model_type} model, and the recogniser must be a Whisper model")
         processor = transformers.WhisperProcessor.from_pretrained(location.name, **options)
 
         class Converter(ctranslate2.converters.TransformersConverter):  # type: ignore[name-defined]
@@ -125,7 +126,7 @@ class Whisper:
         code = _OWN_CODES.get(base_code(language), base_code(language))
         token = self._ids.get(f"<|{code}|>") if len(code) <= 3 else None
         if token is None or (code != "en" and not self._model.is_multilingual):
-            raise ValueError(f"this Whisper model does not know the language {language!r}")
+            raise InputError(f"this Whisper model does not know the language {language!r}")
         task = [token, self._ids["<|transcribe|>"]] if self._model.is_multilingual else []
         return [self._ids["<|startoftranscript|>"], *task]
 

@@ -1,8 +1,7 @@
 """From a study's file to the runs that it needs."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,6 +11,7 @@ from transformers import TrainingArguments
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.errors import InputError, at_place
 from laf_hf.evaluation.conventions import CONVENTIONS
 from laf_hf.evaluation.settings import choose_settings
 from laf_hf.policies.base import Policy
@@ -51,7 +51,7 @@ class System:
 
     def policies(self, config: AnyConfig) -> list[Policy]:
         if self.true_length and not config.attends_to_future:
-            raise ValueError("true_length needs a model that attends to future positions")
+            raise InputError("true_length needs a model that attends to future positions")
         return choose_settings([config], self.policy_names, self.lags, [("", value) for value in self.thresholds])[0]
 
 
@@ -78,31 +78,31 @@ def read_study(
         policies, thresholds: If given, every system is scored at these, in place of its own settings.
     """
     settings = {"policy": list(policies), "wait_k": [], "threshold": list(thresholds)} if policies else {}
-    with _within(str(path)):
+    with at_place(f"in {path}"):
         entries = checked_keys(read_yaml(path), _STUDY_KEYS)
         if folder is None and "output_dir" not in entries:
-            raise ValueError("give an output_dir, or --output-dir")
+            raise InputError("give an output_dir, or --output-dir")
         folder = folder or Path(str(entries["output_dir"]))
         if (convention := entries.get("convention", CONVENTIONS[0])) not in CONVENTIONS:
-            raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, not {convention!r}")
+            raise InputError(f"convention must be one of {', '.join(CONVENTIONS)}, not {convention!r}")
         tests = {name: _test_set(name, entry) for name, entry in _named(entries, "tests").items()}
         shared = _recipe(entries) | flags
         seeds = [flags["seed"]] if "seed" in flags else _listed(entries, "seeds", int)
         systems, named = [], _named(entries, "systems")
         for name, entry in named.items():
-            with _within(f"the system {name!r}"):
+            with at_place(f"in the system {name!r}"):
                 systems.append(system := _system(name, entry, settings, shared, seeds, folder))
                 if system.baseline is not None and system.baseline not in named.keys() - {name}:
-                    raise ValueError(f"the baseline {system.baseline!r} is not another of the study's systems")
+                    raise InputError(f"the baseline {system.baseline!r} is not another of the study's systems")
         return Study(folder, tests, convention, systems)
 
 
 def _test_set(name: str, entry: Any) -> tuple[str, list[str]]:
-    with _within(f"the test set {name!r}"):
+    with at_place(f"in the test set {name!r}"):
         entries = checked_keys(entry, ("source", "reference"))
         sources, references = _listed(entries, "source", str), _listed(entries, "reference", str)
         if len(sources) != 1 or not references:
-            raise ValueError("it needs one source and at least one reference")
+            raise InputError("it needs one source and at least one reference")
         return sources[0], references
 
 
@@ -146,21 +146,21 @@ def _recipe(entries: dict[str, Any]) -> dict[str, Any]:
 
 def _variants(vary: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(vary, dict) or not all(isinstance(values, list) and values for values in vary.values()):
-        raise ValueError("vary takes a setting and its values, as in {wait_k: [1, 3, 5]}")
+        raise InputError("vary takes a setting and its values, as in {wait_k: [1, 3, 5]}")
     variants = [parse_recipe(dict(zip(vary, values, strict=True))) for values in product(*vary.values())]
     if fixed := variants[0].keys() & {"seed", *_SET_BY_STUDY}:
-        raise ValueError(f"{min(fixed)} cannot be varied" + ": list the seeds under `seeds`" * ("seed" in fixed))
+        raise InputError(f"{min(fixed)} cannot be varied" + ": list the seeds under `seeds`" * ("seed" in fixed))
     return {" ".join(f"{name}={value}" for name, value in changes.items()): changes for changes in variants}
 
 
 def _named(entries: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(entries.get(key), dict) or not entries[key]:
-        raise ValueError(f"{key} needs at least one entry of the form `name: {{...}}`")
+        raise InputError(f"{key} needs at least one entry of the form `name: {{...}}`")
     named = {str(name): entry for name, entry in entries[key].items()}
     if odd := [name for name in named if not _NAME.fullmatch(name)]:
-        raise ValueError(f"the name {odd[0]!r} must start with a letter or digit, and have only those and _ .,+()'=-")
+        raise InputError(f"the name {odd[0]!r} must start with a letter or digit, and have only those and _ .,+()'=-")
     if len({name.lower() for name in named}) < len(named):
-        raise ValueError(f"two names under {key} differ only in letter case")
+        raise InputError(f"two names under {key} differ only in letter case")
     return named
 
 
@@ -169,13 +169,5 @@ def _listed(entries: dict[str, Any], key: str, *kinds: type) -> list[Any]:
     values = entries.get(key, [])
     values = values if isinstance(values, list) else [values]
     if odd := [value for value in values if type(value) not in kinds]:
-        raise ValueError(f"{key} takes {' or '.join(kind.__name__ for kind in kinds)}, not {odd[0]!r}")
+        raise InputError(f"{key} takes {' or '.join(kind.__name__ for kind in kinds)}, not {odd[0]!r}")
     return [value for index, value in enumerate(values) if value not in values[:index]]
-
-
-@contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"in {place}: {error}") from None

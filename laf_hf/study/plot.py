@@ -6,6 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from laf_hf.outputs import replaced
+
 _MARKERS = "osD^v"
 _COLUMNS = 3
 
@@ -35,4 +37,5 @@ def plot_study(test: dict[str, Any], path: Path) -> None:
         axes.set(xlabel=f"Lag ({lag}, source {'tokens' if lag == 'AL' else 'words'})", ylabel="Quality (BLEU)")
         axes.grid(alpha=0.3)
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, fontsize=8, frameon=False)
-    figure.savefig(path, dpi=110)
+    with replaced(path) as partial:
+        figure.savefig(partial, dpi=110)

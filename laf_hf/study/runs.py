@@ -16,6 +16,7 @@ import torch
 import yaml
 from tqdm import tqdm
 
+from laf_hf.outputs import write_whole
 from laf_hf.train import checkpoints
 
 _CORPORA = ("train_source", "train_target", "train_file", "valid_source", "valid_target", "valid_file")
@@ -38,7 +39,7 @@ class Run:
 
     @property
     def is_trained(self) -> bool:
-        return checkpoints.is_complete(self.folder)
+        return checkpoints.saved_step(self.folder) is not None
 
     @property
     def log(self) -> Path:
@@ -46,11 +47,11 @@ class Run:
 
     def write_recipe(self) -> Path:
         """A recipe with which `laf train` starts the run, or goes on from its last checkpoint."""
-        resumes = any(map(checkpoints.is_complete, checkpoints.checkpoint_folders(self.folder)))
+        resumes = checkpoints.newest_sound(self.folder) is not None
         how = "resume_from_checkpoint" if resumes else "overwrite_output_dir"
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / "recipe.yaml"
-        path.write_text(yaml.safe_dump(self.settings | {"output_dir": str(self.folder), how: True}), encoding="utf-8")
+        write_whole(path, yaml.safe_dump(self.settings | {"output_dir": str(self.folder), how: True}))
         return path
 
 

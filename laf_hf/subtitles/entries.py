@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from laf_hf.errors import InputError
 from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.scripts import has_unspaced, split_words
 
@@ -98,7 +99,7 @@ def repaired(entries: Iterable[Entry], problems: Problems) -> Iterator[Entry]:
         now, untimed, has_times = max(now, placed[-1].end), [], True
         is_between_sentences = ends_in_full_stop(placed[-1].text.rstrip())
     if untimed and not has_times:
-        raise ValueError(f"no entry has times in seconds that can be used ({problems.first})")
+        raise InputError(f"no entry has times in seconds that can be used ({problems.first})")
     yield from _spread(untimed, now, None)
 
 

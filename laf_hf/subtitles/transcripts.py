@@ -10,12 +10,14 @@ import srt
 import webvtt
 from webvtt.errors import MalformedCaptionError, MalformedFileError
 
+from laf_hf.errors import InputError
 from laf_hf.subtitles.entries import Entry, Problems, repaired, whole_words
 from laf_hf.subtitles.recognisers import json_entries
 from laf_hf.text.words import WordCodec
 
 _TIME_LINE = re.compile(r"^[ \t]*[\d:.,]+[ \t]*-[ -] *>.*", re.MULTILINE)
 _SRT_TAG = re.compile(r"</?(?:[biu]|font)\b[^>]*>|\{\\[^}]*\}", re.IGNORECASE)
+_ENDLESS_NUMBER = re.compile(r"\d{101}")
 _LINES_BEFORE_A_CUE = 10
 
 
@@ -58,10 +60,12 @@ def _seconds(time: Any) -> float:
 
 
 def _cues(text: str, problems: Problems) -> Iterator[Entry]:
+    if _ENDLESS_NUMBER.search(text):  # the SRT parser would take minutes to see that it is no time
+        raise InputError("the subtitles cannot be read: they hold a number of over 100 digits")
     try:
         cues = _parsed(text)
     except (MalformedCaptionError, MalformedFileError, OverflowError) as error:
-        raise ValueError(f"the subtitles cannot be read: {error}") from error
+        raise InputError(f"the subtitles cannot be read: {error}") from error
     if (lost := len(_TIME_LINE.findall(text)) - len(cues)) > 0:
         problems.report("the file", f"{lost} of its cues have times that cannot be read", "they are skipped")
     for number, (label, said, start, end) in enumerate(cues, start=1):
@@ -80,11 +84,11 @@ def _checked(entries: Iterable[Entry], codec: WordCodec, problems: Problems) -> 
     for entry in entries:
         try:
             codec.read(entry.text)
-        except ValueError as error:
+        except InputError as error:
             problems.report(entry.place, str(error), "it is skipped")
         else:
             has_entries = True
             yield entry
     if problems.first and not has_entries:
-        raise ValueError(f"found no timed text in JSON, SRT or WebVTT ({problems.first})")
+        raise InputError(f"found no timed text in JSON, SRT or WebVTT ({problems.first})")
     problems.sum_up()

@@ -10,6 +10,7 @@ from transformers import HfArgumentParser, TrainingArguments
 from transformers.utils import is_torch_bf16_gpu_available
 
 from laf_hf.configuration_laf import ENCODERS, SCHEDULES, SIZES, UNITS
+from laf_hf.errors import InputError, at_place
 from laf_hf.text.tokenizer import MIN_VOCAB_SIZE
 from laf_hf.train.recipes import as_flags, checked_keys, read_yaml
 
@@ -125,7 +126,7 @@ _GROUPS: Any = (DataArguments, ModelArguments, RunArguments, TrainingArguments)
 
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
+        raise InputError(message)
 
 
 def parse_arguments(argv: list[str]) -> Arguments:
@@ -138,10 +139,8 @@ def parse_arguments(argv: list[str]) -> Arguments:
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    try:
+    with at_place(f"in the recipe {path}"):
         return parse_recipe(read_yaml(path))
-    except ValueError as error:
-        raise ValueError(f"in the recipe {path}: {error}") from None
 
 
 def parse_recipe(entries: Any) -> dict[str, Any]:
@@ -152,14 +151,17 @@ def parse_recipe(entries: Any) -> dict[str, Any]:
 
 def complete_arguments(settings: dict[str, Any]) -> Arguments:
     if "output_dir" not in settings:
-        raise ValueError("--output-dir is required")
+        raise InputError("--output-dir is required")
     given = frozenset(settings)
     settings = _defaults(settings) | settings
     _check(settings)
-    groups = [
-        group(**{item.name: settings[item.name] for item in fields(group) if item.name in settings})
-        for group in _GROUPS
-    ]
+    try:
+        groups = [
+            group(**{item.name: settings[item.name] for item in fields(group) if item.name in settings})
+            for group in _GROUPS
+        ]
+    except ValueError as error:  # `TrainingArguments` checks its own flags
+        raise InputError(str(error)) from error
     return Arguments(*groups, given=given)  # type: ignore[misc]
 
 
@@ -195,8 +197,15 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
     # Without use_cpu, accelerate would not join several CPU processes.
     on_cpu = settings.get("use_cpu", not torch.accelerator.is_available())
     defaults |= {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu}
-    defaults["bf16"] = not on_cpu and not settings.get("fp16") and is_torch_bf16_gpu_available()
+    defaults["bf16"] = not on_cpu and not settings.get("fp16") and _has_fast_bf16()
     return defaults
+
+
+def _has_fast_bf16() -> bool:
+    """A T4 or a V100 only emulates it."""
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return is_torch_bf16_gpu_available()
 
 
 def _check(settings: dict[str, Any]) -> None:
@@ -215,25 +224,25 @@ def _check(settings: dict[str, Any]) -> None:
     )
     for name, bound in least.items():
         if not settings.get(name, bound) >= bound:
-            raise ValueError(f"{flag(name)} must be at least {bound}, not {settings[name]}")
+            raise InputError(f"{flag(name)} must be at least {bound}, not {settings[name]}")
     if settings.get("max_steps") == 0 or settings.get("num_train_epochs", 1) <= 0:
-        raise ValueError("--max-steps and --num-train-epochs must be above 0")
+        raise InputError("--max-steps and --num-train-epochs must be above 0")
     if not 0 <= settings.get("recogniser_share", 0) <= 1:
-        raise ValueError(f"--recogniser-share must be from 0 to 1, not {settings['recogniser_share']}")
+        raise InputError(f"--recogniser-share must be from 0 to 1, not {settings['recogniser_share']}")
     if "lora_rank" in settings:
         if "model" not in settings:
-            raise ValueError("--lora-rank needs a --model to fine-tune")
+            raise InputError("--lora-rank needs a --model to fine-tune")
         if settings["average_last"] > 1 or settings["hub_strategy"] != "end":
-            raise ValueError("LoRA's checkpoints hold adapters only: use --average-last 1 and --hub-strategy end")
+            raise InputError("LoRA's checkpoints hold adapters only: use --average-last 1 and --hub-strategy end")
     if "batch_tokens" in settings:
         for name in ("per_device_train_batch_size", "train_sampling_strategy", "auto_find_batch_size"):
             if name in settings:
-                raise ValueError(f"{flag(name)} is for batches counted in sentences, not with --batch-tokens")
+                raise InputError(f"{flag(name)} is for batches counted in sentences, not with --batch-tokens")
     if (average := settings.get("average_last", 1)) > 1:
         if 0 < settings["save_total_limit"] < average or settings.get("save_strategy") == "no":
-            raise ValueError(f"--average-last {average} needs that many checkpoints to be saved and kept")
+            raise InputError(f"--average-last {average} needs that many checkpoints to be saved and kept")
         if settings.get("load_best_model_at_end"):
-            raise ValueError("--load-best-model-at-end needs --average-last 1")
+            raise InputError("--load-best-model-at-end needs --average-last 1")
 
 
 def flag(name: str) -> str:

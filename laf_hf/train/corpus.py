@@ -7,8 +7,9 @@ from typing import Any
 
 import datasets
 from datasets import Dataset, Features, Value
-from datasets.exceptions import DatasetGenerationError
+from datasets.exceptions import DatasetGenerationError, DatasetsError
 
+from laf_hf.errors import InputError, at_place
 from laf_hf.text.files import read_parallel
 from laf_hf.train.arguments import DataArguments
 from laf_hf.train.tables import Languages, read_delimited, read_json_lines, record_pair
@@ -24,16 +25,17 @@ def load_corpora(data: DataArguments) -> tuple[Dataset, Dataset | None]:
     train = _from_files("train", data.train_source, data.train_target, data.train_file, languages)
     valid = _from_files("valid", data.valid_source, data.valid_target, data.valid_file, languages)
     if data.dataset_name:
-        splits = datasets.load_dataset(data.dataset_name, data.dataset_config)
+        with at_place(f"--dataset-name {data.dataset_name}", ValueError, DatasetsError):
+            splits = datasets.load_dataset(data.dataset_name, data.dataset_config)
         if "train" not in splits:
-            raise ValueError(f"{data.dataset_name} has no train split, only {', '.join(splits)}")
+            raise InputError(f"{data.dataset_name} has no train split, only {', '.join(splits)}")
         train.append(_from_records(splits["train"], languages, data.dataset_name))
         if not valid and "validation" in splits:
             valid.append(_from_records(splits["validation"], languages, data.dataset_name))
     elif data.dataset_config:
-        raise ValueError("--dataset-config needs --dataset-name")
+        raise InputError("--dataset-config needs --dataset-name")
     if not train:
-        raise ValueError("no training data: give --train-source and --train-target, --train-file or --dataset-name")
+        raise InputError("no training data: give --train-source and --train-target, --train-file or --dataset-name")
     return datasets.concatenate_datasets(train), datasets.concatenate_datasets(valid) if valid else None
 
 
@@ -48,12 +50,12 @@ def _from_files(
 ) -> list[Dataset]:
     sources, targets = sources or [], targets or []
     if len(sources) != len(targets):
-        raise ValueError(f"--{split}-source names {len(sources)} files but --{split}-target names {len(targets)}")
+        raise InputError(f"--{split}-source names {len(sources)} files but --{split}-target names {len(targets)}")
     parts = [_cached(partial(read_parallel, *paths), *paths) for paths in zip(sources, targets, strict=True)]
     for path in tables or []:
         suffix = Path(path).suffix.lower()
         if suffix not in _TABLE_READERS:
-            raise ValueError(f"{path}: a table's name must end in one of {', '.join(_TABLE_READERS)}")
+            raise InputError(f"{path}: a table's name must end in one of {', '.join(_TABLE_READERS)}")
         parts.append(_cached(partial(_TABLE_READERS[suffix], path, languages), path))
     return parts
 
@@ -63,7 +65,7 @@ def _read_parquet(path: str, languages: Languages) -> Iterator[tuple[str, str]]:
         for record in datasets.IterableDataset.from_parquet(path):
             yield record_pair(record, languages, path)
     except ValueError as error:
-        raise ValueError(str(error) if path in str(error) else f"{path}: {error}") from None
+        raise InputError(str(error) if path in str(error) else f"{path}: {error}") from None
 
 
 _TABLE_READERS: dict[str, Callable[[str, Languages], Iterator[tuple[str, str]]]] = {
@@ -91,7 +93,7 @@ def _records(read: Callable[[], Iterator[tuple[str, str]]], stamp: str, path: st
         empty = False
         yield {"source": source, "target": target}
     if empty:
-        raise ValueError(f"{path} holds no sentences")
+        raise InputError(f"{path} holds no sentences")
 
 
 def _from_records(records: Dataset, languages: Languages, name: str) -> Dataset:

@@ -8,6 +8,7 @@ from datasets import Dataset, Features, List, Value
 from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
+from laf_hf.errors import InputError
 from laf_hf.text.encoding import encode
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.vocabulary import Vocabulary
@@ -79,7 +80,7 @@ def training_examples(
     )
     dropped = f"dropped {empty} empty and {len(pairs) - len(examples) - empty} over-long (above {max_length} tokens)"
     if not len(examples):
-        raise ValueError(f"no training pair is left: {dropped}")
+        raise InputError(f"no training pair is left: {dropped}")
     logger.info("Training on %d pairs; %s", len(examples), dropped)
     if config.encoder == "causal":
         return examples

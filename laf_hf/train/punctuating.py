@@ -14,6 +14,7 @@ from torch.nn import functional
 from tqdm import tqdm, trange
 from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
 
+from laf_hf.errors import InputError
 from laf_hf.repair.punctuator import CASES, CONTEXT, MARKS, Punctuator
 from laf_hf.text.punctuation import ends_in_full_stop, ends_sentence, opens_sentence
 from laf_hf.text.scripts import split_words
@@ -40,7 +41,7 @@ def train_punctuator(
 ) -> Punctuator:
     words = list(tqdm(islice(labelled(lines, language), MOST_WORDS), "Reading", unit="word", delay=5))
     if len(words) < 10 * CONTEXT:
-        raise ValueError(f"the source has {len(words)} words in lines that end in a full stop; give many thousands")
+        raise InputError(f"the source has {len(words)} words in lines that end in a full stop; give many thousands")
     torch.manual_seed(seed)
     counts = Counter(item.word for item in words)
     punctuator = Punctuator(*_cut_down(base, layers, vocab_size, counts), _spellings(words))
@@ -116,7 +117,7 @@ def _cut_down(base: str, layers: int, vocab_size: int, counts: Counter[str]) -> 
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
     model = spec["model"]
     if model["type"] not in ("WordPiece", "Unigram") or tokenizer.cls_token_id is None:
-        raise ValueError(f"{base} is not a BERT-like encoder with a WordPiece or Unigram tokenizer")
+        raise InputError(f"{base} is not a BERT-like encoder with a WordPiece or Unigram tokenizer")
     uses = Counter[int]()
     for ids, count in zip(tokenizer(list(counts), add_special_tokens=False).input_ids, counts.values(), strict=True):
         uses.update(dict.fromkeys(ids, count))
@@ -134,7 +135,7 @@ def _cut_down(base: str, layers: int, vocab_size: int, counts: Counter[str]) -> 
     no_dropout: dict[str, Any] = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     encoder = AutoModel.from_pretrained(base, dtype="float32", attn_implementation="eager", **no_dropout)
     if encoder.config.model_type != "bert" or not 0 < layers <= encoder.config.num_hidden_layers:
-        raise ValueError(f"{base} must be a BERT with at least {layers} layers")
+        raise InputError(f"{base} must be a BERT with at least {layers} layers")
     encoder.encoder.layer, encoder.pooler = encoder.encoder.layer[:layers], None
     encoder.set_input_embeddings(torch.nn.Embedding.from_pretrained(encoder.get_input_embeddings().weight[kept]))
     encoder.config.update({"num_hidden_layers": layers, "vocab_size": len(kept), "pad_token_id": None})

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from laf_hf.errors import InputError
 from laf_hf.text.files import expecting_utf8
 
 
@@ -18,7 +19,7 @@ class _Loader(yaml.SafeLoader):
         node = super().compose_mapping_node(anchor)
         keys = [str(key.value).replace("-", "_") for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise ValueError(f"the key {repeated[0]!r} stands twice")
+            raise InputError(f"the key {repeated[0]!r} stands twice")
         return node
 
 
@@ -27,17 +28,17 @@ def read_yaml(path: Path) -> Any:
         with expecting_utf8(path):
             return yaml.load(path.read_text(encoding="utf-8-sig"), _Loader)
     except yaml.YAMLError as error:
-        raise ValueError(f"not valid YAML: {error}") from None
+        raise InputError(f"not valid YAML: {error}") from None
 
 
 def checked_keys(entries: Any, names: Collection[str]) -> dict[str, Any]:
     """The entries that have a value, under `names`, where a hyphen may stand for an underscore."""
     if not isinstance(entries, dict):
-        raise ValueError("expected lines of the form `name: value`")
+        raise InputError("expected lines of the form `name: value`")
     for key in entries:
         if (name := str(key).replace("-", "_")) not in names:
             close = difflib.get_close_matches(name.lower(), names, n=1)
-            raise ValueError(f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+            raise InputError(f"unknown key {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
     return {key.replace("-", "_"): value for key, value in entries.items() if value is not None}
 
 

@@ -2,13 +2,20 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import datasets
+import torch
 from datasets import Dataset
-from transformers import IntervalStrategy, set_seed
+from transformers import IntervalStrategy, TrainerCallback, set_seed
 
+from laf_hf.errors import InputError, at_place
+from laf_hf.loading.beside import load_helpers
 from laf_hf.loading.checkpoints import Checkpoint
+from laf_hf.loading.location import Location
+from laf_hf.outputs import write_failure, writing_to
 from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.text.words import native_codec
 from laf_hf.train import checkpoints
@@ -17,6 +24,7 @@ from laf_hf.train.corpus import is_quick_to_prepare, load_corpora
 from laf_hf.train.examples import training_examples, with_recogniser_copies
 from laf_hf.train.fine_tuning import RunBaseWriter, with_lora
 from laf_hf.train.record import measured_curve, run_facts
+from laf_hf.train.resuming import Finished, RunRecord, check_unrecorded
 from laf_hf.train.starting_point import (
     check_monotonic_flags,
     config_settings,
@@ -33,12 +41,15 @@ logger = logging.getLogger(__name__)
 def train(arguments: Arguments) -> None:
     training = arguments.training
     output_dir = Path(str(training.output_dir))
-    if output_dir.is_file():
-        raise ValueError(f"--output-dir {output_dir} is a file")
     if training.hub_token is not None:
         # Trainer saves its arguments beside the model, and would push the token with them.
         os.environ["HF_TOKEN"], training.hub_token = training.hub_token, None
-    settings = config_settings(arguments)
+    with writing_to(output_dir) if training.process_index == 0 else nullcontext():
+        _train(arguments, output_dir)
+
+
+def _train(arguments: Arguments, output_dir: Path) -> None:
+    training, settings = arguments.training, config_settings(arguments)
     resume = checkpoints.resume_point(output_dir, training.resume_from_checkpoint)
     resumes_in_place = resume is not None and resume.resolve().parent == output_dir.resolve()
     if not resumes_in_place and not arguments.run.overwrite_output_dir:
@@ -50,6 +61,7 @@ def train(arguments: Arguments) -> None:
 
     with training.main_process_first(desc="data"):
         pairs, valid = load_corpora(arguments.data)
+        record = RunRecord(arguments, pairs, resume)
         pairs = with_recogniser_copies(pairs, arguments.data.recogniser_share)
         set_seed(training.seed)
         rank = arguments.model.lora_rank
@@ -63,7 +75,13 @@ def train(arguments: Arguments) -> None:
         warn_of_heavy_length_loss(model.config)
         _prepare_validation(arguments, valid, (model, tokenizer))
         examples = training_examples(pairs, tokenizer, model.config, stored_vocabulary(model))
-    model.config.card = run_facts(arguments, model.config.card)
+        # A segmenter or a punctuator comes with the given model, or has been added to the run's own folder.
+        origins = [*[output_dir] * resumes_in_place, arguments.model.model]
+        helpers = load_helpers([Location(name) for name in origins if name])
+    facts = run_facts(arguments, model.config.card)
+    if resume is not None and rank is None:
+        check_unrecorded(resume, arguments, model.config.card, facts["data"], len(tokenizer))
+    model.config.card = facts
 
     try:
         trainer = LafTrainer(
@@ -73,16 +91,39 @@ def train(arguments: Arguments) -> None:
             latency_warmup=arguments.run.latency_warmup_steps,
             train_dataset=examples,
             eval_dataset=valid,
-            callbacks=[] if rank is None else [RunBaseWriter(str(arguments.model.model))],
+            callbacks=[record] if rank is None else [record, RunBaseWriter(str(arguments.model.model))],
             processing_class=tokenizer,
         )
     except RuntimeError as error:  # how Trainer says that a flag needs a package, as --report-to may
-        raise ValueError(str(error)) from error
-    # Only now, so that a run refused for its input has cost nothing.
-    if not resumes_in_place and training.should_save:
-        checkpoints.remove_earlier_run(output_dir)
-    trainer.train(resume_from_checkpoint=str(resume) if resume else None)
+        raise InputError(str(error)) from error
+    trainer.helpers = helpers
+    trainer.add_callback(_Clearing(keeps_earlier=resumes_in_place))
+    try:
+        trainer.train(resume_from_checkpoint=str(resume) if resume else None)
+    except Finished:
+        if resumes_in_place and checkpoints.saved_step(output_dir) == trainer.state.global_step:
+            logger.info("Nothing to do: the run in %s has finished its %d steps", output_dir, trainer.state.global_step)
+            return
+        if not resumes_in_place and training.should_save:
+            checkpoints.remove_after(output_dir, -1)
+        if training.load_best_model_at_end and rank is None and (best := trainer.state.best_model_checkpoint):
+            checkpoints.load_average(model, [Path(best)])
+    except Exception as error:
+        if failure := write_failure(error, output_dir / f"checkpoint-{trainer.state.global_step}"):
+            raise failure from error
+        raise
     _finish(trainer, arguments, output_dir)
+
+
+class _Clearing(TrainerCallback):
+    """Removes another run's checkpoints only when the first step is due, so that a refused run has cost nothing."""
+
+    def __init__(self, keeps_earlier: bool) -> None:
+        self._keeps_earlier = keeps_earlier
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if args.should_save:
+            checkpoints.remove_after(Path(args.output_dir), state.global_step if self._keeps_earlier else -1)
 
 
 def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Checkpoint) -> None:
@@ -91,22 +132,20 @@ def _prepare_validation(arguments: Arguments, valid: Dataset | None, start: Chec
     if valid is None:
         asked = "eval_strategy" in arguments.given and training.eval_strategy != IntervalStrategy.NO
         if asked or "eval_steps" in arguments.given or training.eval_on_start or training.load_best_model_at_end:
-            raise ValueError("validation needs data: give --valid-source and --valid-target, or --valid-file")
+            raise InputError("validation needs data: give --valid-source and --valid-target, or --valid-file")
         training.eval_strategy = IntervalStrategy.NO
         return
     codec = native_codec(start[1], start[0].config)
     for number, source in enumerate(valid["source"], start=1):
-        try:
+        with at_place(f"validation pair {number}"):
             codec.read(source)
-        except ValueError as error:
-            raise ValueError(f"validation pair {number}: {error}") from None
 
 
 def _finish(trainer: LafTrainer, arguments: Arguments, output_dir: Path) -> None:
     trainer.accelerator.wait_for_everyone()
-    if arguments.run.average_last > 1:
-        saved = checkpoints.checkpoint_folders(output_dir, up_to_step=trainer.state.global_step)
-        saved = list(filter(checkpoints.is_complete, saved))[-arguments.run.average_last :]
+    saved = checkpoints.checkpoint_folders(output_dir, up_to_step=trainer.state.global_step)
+    saved = [path for path in saved if not checkpoints.damage(path, to_resume=False)][-arguments.run.average_last :]
+    if len(saved) > 1:
         logger.info("Averaging %s", ", ".join(path.name for path in saved))
         checkpoints.load_average(trainer.model, saved)
     if arguments.model.lora_rank is not None:
@@ -115,10 +154,14 @@ def _finish(trainer: LafTrainer, arguments: Arguments, output_dir: Path) -> None
     card["steps"] = trainer.state.global_step
     if trainer.is_world_process_zero():
         trainer.translator().save_pretrained(output_dir)  # now, since scoring may take minutes
-    trainer.save_state()
     if (valid := trainer.eval_dataset) is not None:
         trainer.save_metrics("eval", trainer.evaluate(), combined=False)
         if trainer.is_world_process_zero():
             card |= measured_curve(trainer.translator(), valid, arguments)
-    trainer.save_model()  # this pushes too, if asked
+            trainer.translator().save_pretrained(output_dir)
+    trainer.save_state()
+    if arguments.training.push_to_hub or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        trainer.save_model()  # it pushes, and gathers sharded weights, but it writes over the saved ones in place
+    elif trainer.is_world_process_zero():
+        torch.save(arguments.training, output_dir / "training_args.bin")
     logger.info("Saved the model in %s", output_dir)

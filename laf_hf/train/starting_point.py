@@ -8,6 +8,7 @@ from typing import Any
 from datasets import Dataset, are_progress_bars_disabled
 
 from laf_hf.configuration_laf import MONOTONIC_SCHEDULES, LafConfig
+from laf_hf.errors import InputError
 from laf_hf.hub.card import origin_of
 from laf_hf.loading.checkpoints import Checkpoint, load_checkpoint, load_tokenizer
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
@@ -53,7 +54,7 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
         texts = tokenizer_texts(pairs, max_length)
         tokenizer = train_tokenizer(texts, options.vocab_size, not are_progress_bars_disabled(), options.min_word_count)
     elif clashes := sorted(arguments.given & _VOCABULARY):
-        raise ValueError(f"{flag(clashes[0])} cannot change a given --tokenizer")
+        raise InputError(f"{flag(clashes[0])} cannot change a given --tokenizer")
     else:
         tokenizer = load_tokenizer(options.tokenizer)
     model = LafForSimultaneousTranslation(LafConfig.from_size(options.size, vocab_size=len(tokenizer), **settings))
@@ -63,7 +64,7 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
 
 def given_model(name: str, arguments: Arguments, settings: dict[str, Any]) -> Checkpoint:
     if clashes := sorted(arguments.given & {"tokenizer", *_VOCABULARY}):
-        raise ValueError(f"{flag(clashes[0])} cannot be combined with --model, which has its own")
+        raise InputError(f"{flag(clashes[0])} cannot be combined with --model, which has its own")
     model, tokenizer = _load_for_pair(name, settings)
     config = model.config
     fixed = (*_FIXED_BY_WEIGHTS, *["length_aware"] * config.length_aware)
@@ -88,7 +89,7 @@ def resumed_model(checkpoint: Path, settings: dict[str, Any]) -> Checkpoint:
 
 def check_monotonic_flags(arguments: Arguments, config: LafConfig) -> None:
     if not config.monotonic and (idle := [name for name in _MONOTONIC if name in arguments.given]):
-        raise ValueError(f"{flag(idle[0])} needs --policy {' or '.join(MONOTONIC_SCHEDULES)}")
+        raise InputError(f"{flag(idle[0])} needs --policy {' or '.join(MONOTONIC_SCHEDULES)}")
 
 
 def warn_of_heavy_length_loss(config: LafConfig) -> None:
@@ -109,5 +110,5 @@ def _refuse_changes(config: LafConfig, settings: dict[str, Any], origin: str | P
     for name, value in settings.items():
         if (stored := getattr(config, name)) != value:
             if name == "gated_future":
-                raise ValueError(f"--laf-form does not fit {origin}, which has {'a' if stored else 'no'} gate")
-            raise ValueError(f"{flag(_FLAG_OF_SETTING.get(name, name))} is {value}, but {origin} has {stored}")
+                raise InputError(f"--laf-form does not fit {origin}, which has {'a' if stored else 'no'} gate")
+            raise InputError(f"{flag(_FLAG_OF_SETTING.get(name, name))} is {value}, but {origin} has {stored}")

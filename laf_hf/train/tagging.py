@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import trange
 
+from laf_hf.errors import InputError
 from laf_hf.talk.tagger import LOOK_AHEAD, Tagger, features
 from laf_hf.text.scripts import split_words
 from laf_hf.text.speech import as_recognised
@@ -20,7 +21,7 @@ def train_tagger(lines: Iterable[str], steps: int, seed: int) -> Tagger:
     draws = random.Random(seed)
     sentences = _sample((line for line in map(as_recognised, lines) if line), draws)
     if len(sentences) < 2:
-        raise ValueError("the source needs a sentence on each line, and at least two of them")
+        raise InputError("the source needs a sentence on each line, and at least two of them")
     torch.manual_seed(seed)
     tagger = Tagger()
     optimizer = torch.optim.AdamW(tagger.parameters(), fused=True)

@@ -10,9 +10,11 @@ from transformers import Trainer, TrainerCallback, TrainerState
 
 from laf_hf.hub.card import write_card
 from laf_hf.hub.folder import write_shim
+from laf_hf.loading.beside import Helpers
 from laf_hf.nn.objective import LOSS_NAMES
 from laf_hf.nn.schedules import draw_wait_k
 from laf_hf.train.batches import Collator, TokenBatchSampler
+from laf_hf.train.divergence import DivergenceCheck
 from laf_hf.train.validation import validate
 from laf_hf.train.waiting import supported_labels
 from laf_hf.translator import Translator
@@ -30,6 +32,7 @@ class LafTrainer(Trainer):
     """
 
     model: Any
+    helpers: Helpers = (None, None)  # they go with the model wherever it is saved
 
     def __init__(
         self, model: Any, args: Any, *, batch_tokens: int | None = None, latency_warmup: float = 0, **options: Any
@@ -46,6 +49,7 @@ class LafTrainer(Trainer):
         self._summed_steps: set[int] = set()
         self._epoch_setter = _EpochSetter()
         self.add_callback(self._epoch_setter)
+        self.add_callback(DivergenceCheck)
 
     def get_train_dataloader(self) -> DataLoader:
         if self.batch_tokens is None:
@@ -118,7 +122,9 @@ class LafTrainer(Trainer):
 
     def translator(self) -> Translator:
         tokenizer: Any = self.processing_class
-        return Translator(self._plain_model, tokenizer)
+        translator = Translator(self._plain_model, tokenizer)
+        translator.runtime.tagger, translator.runtime.punctuator = self.helpers
+        return translator
 
     @property
     def _plain_model(self) -> Any:
