@@ -16,9 +16,6 @@ from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.native.onnx.graph import Graph
 from laf_hf.backends.native.onnx.int8 import Int8Graph
 from laf_hf.backends.native.onnx.passes import GraphPasses
-from laf_hf.talk.lines import translate_line
-from laf_hf.talk.options import Options
-from laf_hf.talk.work import run_together
 
 pytestmark = pytest.mark.usefixtures("model_alone")
 GERMAN = [source for source, _ in toy.pairs(7, seed=3)]
@@ -149,14 +146,3 @@ def test_the_runtime_stores_no_device_id(tmp_path):
     command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "backends" / "native" / "onnx" / "__init__.py"]
     subprocess.run(command, env=environment | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(("slots", "fits"), [(8, True), (10**6, False)])
-def test_prepared_slots_need_no_more_memory_later_and_change_no_word(learned, slots, fits):
-    runtime, engine = learned.runtime, learned.runtime.engine()
-    engine.backend.prepare(slots)
-    [cache, *_] = engine.backend.decoder.caches
-    address, size = cache.data.data_ptr(), cache.data.nbytes
-    works = (translate_line(runtime.talk(engine, runtime.settings(wait_k=2), Options()), line, 1) for line in GERMAN)
-    assert [line.translation for line in run_together(engine, works)] == learned.translate(GERMAN, wait_k=2)
-    assert size < 10**6 and (cache.data.data_ptr() == address) == fits

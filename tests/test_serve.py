@@ -175,7 +175,7 @@ def test_a_slow_reader_is_dropped_and_harms_nobody(learned, monkeypatch):
             for _ in range(4000):
                 slow.send("x")
             assert said(ask(good, text="eins zwei", final=True)) == "one two"
-            until(lambda: ("laf_refusals_total", "slow_reader") in metrics(server))
+            until(lambda: metrics(server)["laf_refusals_total", "slow_reader"])
             until(lambda: (server.service.streams, server.service.batcher.engine.in_flight) == (1, 0))
 
 

@@ -140,9 +140,6 @@ class Backend(ABC):
         and the check of a guess are all this one call.
         """
 
-    def prepare(self, slots: int) -> None:  # noqa: B027
-        """Get memory for this many sentences now, if getting it later would hold up those in flight."""
-
 
 def shared_prefix(first: list[int], second: list[int]) -> int:
     """How many tokens the two have in common at their start."""

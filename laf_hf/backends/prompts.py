@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from laf_hf.backends.base import Prompt
+from laf_hf.errors import InputError
 from laf_hf.text.languages import language_name, language_tag, short_code
 
 SOURCE = "{source}"
@@ -85,7 +86,7 @@ def with_language_tags(prompt: Prompt) -> Prompt:
 def around_source(template: str, prompt: Prompt) -> tuple[str, str]:
     """The text before and after the one `{source}` of a template, with the names of the languages filled in."""
     if not isinstance(template, str) or template.count(SOURCE) != 1:
-        raise ValueError(f"the prompt must hold {SOURCE} once, where the text goes, and is {template!r:.80}")
+        raise InputError(f"the prompt must hold {SOURCE} once, where the text goes, and is {template!r:.80}")
     before, after = template.split(SOURCE)
     return _filled(before, prompt), _filled(after, prompt)
 
@@ -105,9 +106,9 @@ def around_chat_source(tokenizer: Any, family_name: str | None, prompt: Prompt) 
     try:
         text = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, enable_thinking=False)
     except TemplateError as error:
-        raise ValueError(f"the model's chat template refuses the prompt: {error}") from error
+        raise InputError(f"the model's chat template refuses the prompt: {error}") from error
     if text.count(_PLACEHOLDER) != 1:
-        raise ValueError("the model's chat template does not show the user's turn exactly once")
+        raise InputError("the model's chat template does not show the user's turn exactly once")
     before, after = text.split(_PLACEHOLDER)
     if after.rstrip().endswith(_THINK):  # some templates always open a thinking block
         after = after.rstrip() + END_OF_THINKING
@@ -126,7 +127,7 @@ def _user_turn(family: Family, prompt: Prompt) -> Any:
         template = family.user(prompt) if prompt.template is None else prompt.template
         return _PLACEHOLDER.join(around_source(template, prompt))
     if prompt.template is not None:
-        raise ValueError("this model's chat template writes the prompt itself, so prompt does not apply")
+        raise InputError("this model's chat template writes the prompt itself, so prompt does not apply")
     codes = {f"{side}_code": _code(prompt, side) for side in ("source_lang", "target_lang")}
     return [{"type": "text", "text": _PLACEHOLDER, **codes}]
 
@@ -135,7 +136,7 @@ def _filled(text: str, prompt: Prompt) -> str:
     def value(field: re.Match) -> str:
         if field[1] not in _LANGUAGE_FIELDS:
             known = ", ".join(f"{{{name}}}" for name in ("source", *_LANGUAGE_FIELDS))
-            raise ValueError(f"the prompt has the unknown field {field[0]}; its fields are {known}")
+            raise InputError(f"the prompt has the unknown field {field[0]}; its fields are {known}")
         return language_name(_code(prompt, _LANGUAGE_FIELDS[field[1]]))
 
     return _FIELD.sub(value, text)
@@ -143,5 +144,5 @@ def _filled(text: str, prompt: Prompt) -> str:
 
 def _code(prompt: Prompt, side: str) -> str:
     if (code := getattr(prompt, side)) is None:
-        raise ValueError(f"{side} is missing, and the model's prompt names that language; give a code such as de")
+        raise InputError(f"{side} is missing, and the model's prompt names that language; give a code such as de")
     return code

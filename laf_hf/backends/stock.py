@@ -13,6 +13,7 @@ from torch import Tensor
 from laf_hf.backends.base import Alignment, Backend, Needs, Prompt, Scores, Signals, Slot, Source
 from laf_hf.backends.prompt_ids import PromptIds, PromptTokenizer
 from laf_hf.configuration_stock import StockConfig
+from laf_hf.errors import InputError
 from laf_hf.text.vocabulary import Vocabulary
 
 State = TypeVar("State")
@@ -76,7 +77,7 @@ def last_scores(
     alignments: Sequence[Alignment | None] = [None] * count
     if needs.attention:
         if not attentions:
-            raise ValueError("this model gives no attention weights: use a policy that needs none")
+            raise InputError("this model gives no attention weights: use a policy that needs none")
         weights = torch.cat([layer[0, :, -count:] for layer in attentions]).float().mean(0).cpu().numpy()
         alignments = [Alignment(row[prompt.places], prompt.units.tolist()) for row in weights]
     last_states = states[-1][0, -count:] if needs.state else [None] * count

@@ -50,7 +50,7 @@ class Engine:
         """Let each sentence READ, then propose one token to each that can go on. Returns False if none could."""
         # In the order of their slots, since a backend may read the caches of adjacent slots without a copy.
         everyone = [sentence for _, sentence in sorted(self._sentences.items())]
-        active = [sentence for sentence in everyone if _guarded(sentence, sentence.read)]
+        active = [sentence for sentence in everyone if not sentence.is_put_off and _guarded(sentence, sentence.read)]
         self._encode(active)
         for sentence in active:
             if sentence.settings.num_beams > 1 and sentence.source.finished and not sentence.is_forced:

@@ -15,6 +15,7 @@ from laf_hf.configuration_laf import LafConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.sentence import Sentence, Settings
+from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.text.words import Chunk
 
@@ -42,7 +43,7 @@ class LafGenerateOutput(ModelOutput):
 def batch_sources(config: LafConfig, input_ids: Tensor, attention_mask: Tensor | None) -> list[Iterator[Chunk]]:
     """Each row of a batch [B, J], padded on either side, as a source of one chunk."""
     if input_ids.dim() != 2 or not len(input_ids):
-        raise ValueError(f"input_ids must have the shape [batch, length], not {list(input_ids.shape)}")
+        raise InputError(f"input_ids must have the shape [batch, length], not {list(input_ids.shape)}")
     mask = input_ids != config.pad_token_id if attention_mask is None else attention_mask.bool()
     sources = []
     for ids, real in zip(input_ids, mask, strict=True):
@@ -59,17 +60,17 @@ def checked_source(config: LafConfig, chunks: Iterable[Any]) -> Iterator[Chunk]:
     eos, tokens = config.eos_token_id, 0
     for chunk in chunks:
         if isinstance(chunk, str):
-            raise ValueError("source_stream takes chunks of token ids; for text, use Translator.stream")
+            raise InputError("source_stream takes chunks of token ids; for text, use Translator.stream")
         ids = torch.as_tensor(chunk).flatten().tolist()
         if not all(isinstance(token, int) and 0 <= token < config.vocab_size for token in ids):
-            raise ValueError(f"source ids must be whole numbers from 0 to {config.vocab_size - 1}")
+            raise InputError(f"source ids must be whole numbers from 0 to {config.vocab_size - 1}")
         if not tokens:
             ids = _without(config.source_prefix_ids, ids)
         if eos in ids[:-1]:
-            raise ValueError("the source goes on after its end-of-sentence token")
+            raise InputError("the source goes on after its end-of-sentence token")
         tokens += len(ids) - ids.count(eos)
         if tokens >= config.max_source_length:
-            raise ValueError(
+            raise InputError(
                 f"the source is longer than max_source_length ({config.max_source_length} tokens); "
                 "split it, or use Translator, which does"
             )
@@ -85,14 +86,14 @@ def target_prefixes(config: LafConfig, ids: Tensor | None, mask: Tensor | None, 
     if ids is None:
         return [[]] * rows
     if ids.dim() != 2 or len(ids) != rows:
-        raise ValueError(f"decoder_input_ids must have the shape [{rows}, length], not {list(ids.shape)}")
+        raise InputError(f"decoder_input_ids must have the shape [{rows}, length], not {list(ids.shape)}")
     if ((ids < 0) | (ids >= config.target_vocab_size)).any():
-        raise ValueError(f"decoder_input_ids must be from 0 to {config.target_vocab_size - 1}")
+        raise InputError(f"decoder_input_ids must be from 0 to {config.target_vocab_size - 1}")
     real = ids != config.pad_token_id if mask is None else mask.bool()
     prefixes = [row[keep].tolist() for row, keep in zip(ids, real, strict=True)]
     prefixes = [_without(config.target_prefix_ids, _without([config.decoder_start_token_id], ids)) for ids in prefixes]
     if any(config.eos_token_id in prefix[:-1] for prefix in prefixes):
-        raise ValueError("decoder_input_ids goes on after its end-of-sentence token")
+        raise InputError("decoder_input_ids goes on after its end-of-sentence token")
     return prefixes
 
 
@@ -107,7 +108,7 @@ def generate(
 ) -> list[Sentence]:
     """Decode a sentence for each source, to its end."""
     if streamer is not None and len(sources) != 1:
-        raise ValueError(f"streamer takes one sentence at a time, not a batch of {len(sources)}")
+        raise InputError(f"streamer takes one sentence at a time, not a batch of {len(sources)}")
     beams = 1 if options["num_beams"] is None else options["num_beams"]
     keeps_scores = bool(options["output_scores"] and options["return_dict_in_generate"])
     settings = Settings(policy, beams, [*_processors(options), *(logits_processor or ())], keeps_scores=keeps_scores)
@@ -154,7 +155,7 @@ def _token_limit(options: dict[str, Any], forced: int) -> int | None:
     if options["max_length"] is None:
         return None
     if options["max_length"] <= forced:
-        raise ValueError(f"max_length ({options['max_length']}) leaves no room for decoder_input_ids")
+        raise InputError(f"max_length ({options['max_length']}) leaves no room for decoder_input_ids")
     return options["max_length"] - 1  # it counts the start token
 
 

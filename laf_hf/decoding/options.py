@@ -5,6 +5,8 @@ from typing import Any
 
 from transformers import GenerationConfig
 
+from laf_hf.errors import InputError
+
 _SUPPORTED = (
     *("max_new_tokens", "max_length", "num_beams", "repetition_penalty", "no_repeat_ngram_size"),
     *("return_dict_in_generate", "output_scores"),
@@ -45,10 +47,10 @@ def merge_options(model_config: Any, stored: GenerationConfig, given: Generation
         if name not in _SUPPORTED and not (isinstance(value, int | float | str) and neutral.get(name) == value)
     ]
     if refused:
-        raise ValueError(f"generate() decodes under a policy and does not support: {', '.join(refused)}")
+        raise InputError(f"generate() decodes under a policy and does not support: {', '.join(refused)}")
     for name, least in (("max_new_tokens", 1), ("max_length", 2), ("no_repeat_ngram_size", 0)):
         if name in options and not (isinstance(options[name], int) and options[name] >= least):
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {options[name]!r}")
+            raise InputError(f"{name} must be a whole number of at least {least}, not {options[name]!r}")
     if not (isinstance(penalty := options.get("repetition_penalty", 1), int | float) and 0 < penalty < inf):
-        raise ValueError(f"repetition_penalty must be a number above 0, not {penalty!r}")
+        raise InputError(f"repetition_penalty must be a number above 0, not {penalty!r}")
     return {name: options.get(name) for name in _SUPPORTED}

@@ -12,6 +12,7 @@ from laf_hf.backends.base import Backend, Needs, Prompt, Slot
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.risk import risk_signals
 from laf_hf.decoding.target import Proposal, Spell, Step, Target
+from laf_hf.errors import InputError
 from laf_hf.policies.base import Action, Policy, Progress, check_count
 from laf_hf.policies.selection import head_threshold
 
@@ -22,7 +23,7 @@ _NEAR_THE_LAST, _LONGEST_IDLE_DRAFT = 2, 4  # units
 def check_beams(num_beams: int) -> None:
     check_count("num_beams", num_beams)
     if num_beams > MAX_BEAMS:
-        raise ValueError(f"num_beams must be at most {MAX_BEAMS}, not {num_beams}")
+        raise InputError(f"num_beams must be at most {MAX_BEAMS}, not {num_beams}")
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class Settings:
     def __post_init__(self) -> None:
         check_beams(self.num_beams)
         if "text" in self.policy.needs and self.spell is None:
-            raise ValueError("the policy needs 'text', and generate() has only ids: use Translator")
+            raise InputError("the policy needs 'text', and generate() has only ids: use Translator")
 
 
-class NoAction(TypeError, ValueError):
-    """A policy's answer has the wrong type. It is a `ValueError` too, so that the commands report it in one line."""
+class NoAction(TypeError, InputError):
+    """A policy's answer has the wrong type. It is an `InputError` too, so that the commands report it in one line."""
 
 
 class Phase(Enum):
@@ -74,6 +75,7 @@ class Sentence:
             To read them costs no time, so nothing is written until then.
         proposed_end: The model has nothing to add to what is committed, though the source is open.
         may_be_rewound: Its owner looks at what it commits, and may take that back. So it keeps its slot when finished.
+        is_put_off: The engine leaves it out of its steps for now, so that others go first.
         banned: For some target positions, tokens that may not stand there.
         error: What its policy, its processors or its source raised. That ends this sentence and no other.
     """
@@ -101,7 +103,7 @@ class Sentence:
         self.slot: Slot = -1
         self.length = self.units_encoded = self.true_length = self.words_waiting = 0
         self.finish_reason: str | None = None
-        self.proposed_end = self.may_be_rewound = self.keeps_attention = False
+        self.proposed_end = self.may_be_rewound = self.keeps_attention = self.is_put_off = False
         self.banned: dict[int, frozenset[int]] = {}
         self.error: Exception | None = None
         self._memory: dict = {}
@@ -122,6 +124,12 @@ class Sentence:
         """How many more tokens may be written from the source read so far."""
         bound = self._given + self._most_tokens(self.source.tokens)
         return min(bound, self._max_tokens or bound) - len(self.target.tokens)
+
+    @property
+    def step_tokens(self) -> int:
+        """About how many tokens its next step runs through the model."""
+        is_replay = self._replays and self.source.units > self.units_encoded
+        return self.source.tokens + len(self.target.tokens) if is_replay else 1
 
     @property
     def lag(self) -> float:

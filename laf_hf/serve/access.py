@@ -8,6 +8,7 @@ from ipaddress import ip_address
 
 from starlette.requests import HTTPConnection
 
+from laf_hf.errors import InputError
 from laf_hf.serve.protocol import Refusal
 
 # A browser cannot set a WebSocket's headers, and a URL ends up in logs. So it offers the subprotocols "bearer" and KEY.
@@ -26,9 +27,9 @@ class Access:
 
     def __post_init__(self) -> None:
         if self.key is not None and not _KEY.fullmatch(self.key):
-            raise ValueError("the API key must consist of letters, digits and _ . ~ + -")
+            raise InputError("the API key must consist of letters, digits and _ . ~ + -")
         if odd := [origin for origin in self.origins if not _ORIGIN.fullmatch(origin)]:
-            raise ValueError(f"an origin has the form https://example.org or http://localhost:3000, not {odd[0]!r}")
+            raise InputError(f"an origin has the form https://example.org or http://localhost:3000, not {odd[0]!r}")
 
     def check(self, client: HTTPConnection) -> None:
         self.check_origin(client)

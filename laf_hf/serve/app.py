@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 from laf_hf.serve.access import Access
 from laf_hf.serve.connection import converse
 from laf_hf.serve.protocol import Message, Refusal, Reply, Sentences, StreamSettings, answering, parse, translating
-from laf_hf.serve.responses import PAGES, page, read_body, refusal_response
+from laf_hf.serve.responses import PAGES, page, read_body, refusal_response, while_connected
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.routes import room_routes
 from laf_hf.serve.service import Service
@@ -54,7 +54,7 @@ def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
             asked = parse(Sentences, await read_body(request, service.limits))
             sentences = [asked.text] if isinstance(asked.text, str) else asked.text
             with service.talk(asked) as talk:
-                reply = await service.run(talk, translating(talk, sentences, asked.glossary))
+                reply = await while_connected(request, service.run(talk, translating(talk, sentences, asked.glossary)))
                 service.count_notices(*reply["translations"])
                 return JSONResponse(reply)
 
@@ -79,10 +79,11 @@ class _PlainStream:
 
     def __init__(self, service: Service, talk: Talk) -> None:
         self._service, self._talk, self.greeting = service, talk, service.greeting(talk)
+        talk.is_overdue = lambda: service.is_overdue
 
     async def answer(self, data: bytes) -> Reply:
         pushed = self._talk.pushed
-        reply = await self._service.run(self._talk, answering(self._talk, parse(Message, data)))
+        reply = await self._service.run(self._talk, answering(self._talk, parse(Message, data)), stops_itself=True)
         self._service.count(reply, pushed)
         return reply
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from laf_hf.errors import InputError, at_place
 from laf_hf.talk.lines import translate_line
 from laf_hf.talk.notices import as_field
 from laf_hf.talk.talk import Talk, Word
@@ -35,6 +36,9 @@ class Limits:
 
 class Refusal(Exception):
     """`reason` is for programs, and the message for people."""
+
+    REASONS = "invalid too_large backlog idle full key origin shutdown internal slow_reader".split()
+    REASONS += "room room_full audio_rate replaced store".split()
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -127,22 +131,22 @@ def answering(talk: Talk, message: Message, words: list[Word] | None = None) -> 
 def translating(talk: Talk, sentences: list[str], terms: Terms | None) -> Work[Reply]:
     """What `Translator.translate` gives, in one slot of the engine."""
     for number, sentence in enumerate(sentences, start=1):
-        try:
+        with at_place(f"sentence {number}"):
             talk.codec.read(sentence)
-        except ValueError as error:
-            raise ValueError(f"sentence {number}: {error}") from None
+        yield None
     _add_terms(talk, terms)
     results = []
     for number, sentence in enumerate(sentences, start=1):
         result, _ = yield from translate_line(talk, sentence, number)
         record = {"text": result.text, "delays": result.delays, "finish_reason": result.finish_reason}
         results.append(record | as_field(result.notices))
+        yield None
     return {"translations": results}
 
 
 def checked_terms(talk: Talk, terms: Glossary) -> Glossary:
     if talk.options.glossary.plus(terms).added > MOST_ADDED_TERMS:
-        raise ValueError(f"a stream may add {MOST_ADDED_TERMS} terms; give the server more with --glossary")
+        raise InputError(f"a stream may add {MOST_ADDED_TERMS} terms; give the server more with --glossary")
     return terms
 
 

@@ -1,13 +1,16 @@
 """What the routes share: pages, request bodies and refusals."""
 
 import asyncio
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
-from laf_hf.serve.protocol import Limits, Refusal
+from laf_hf.serve.protocol import Limits, Refusal, Reply
 from laf_hf.serve.service import Service
 
 PAGES = Path(__file__).parent / "page"
@@ -25,6 +28,24 @@ def page(name: str) -> Response:
 
 def refusal_response(service: Service, refusal: Refusal) -> Response:
     return JSONResponse(service.counted(refusal), _STATUS.get(refusal.reason, 400))
+
+
+async def until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def while_connected(request: Request, answer: Coroutine[Any, Any, Reply]) -> Reply:
+    """Nothing else stops the work of a client that has hung up. Its body must have been read."""
+    working, watching = asyncio.create_task(answer), asyncio.create_task(until_gone(request.receive))
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise Refusal("idle", "the client has gone")
+        return working.result()
+    finally:
+        working.cancel()
+        watching.cancel()
 
 
 async def read_body(request: Request, limits: Limits) -> bytes:

@@ -5,19 +5,22 @@ import logging
 import traceback
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
-from typing import NamedTuple
+from time import monotonic
+from typing import NamedTuple, get_args
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from laf_hf.decoding.engine import Engine
+from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import is_built_in, select_policy, setting_name
 from laf_hf.serve.protocol import MOST_TARGETS, Limits, Refusal, Reply, TalkSettings
 from laf_hf.speech import Heard, Listener, Whisper
 from laf_hf.talk.batcher import Batcher
+from laf_hf.talk.notices import Kind
 from laf_hf.talk.options import Options
 from laf_hf.talk.talk import Talk
 from laf_hf.talk.work import Result, Work, at_once
@@ -52,10 +55,9 @@ class Service:
         self.source_lang = code_of(targets[self._first].translator.config.source_lang, "source")
         self.batcher = Batcher(targets[self._first].engine)
         self.batcher.engines = [target.engine for target in targets.values()]
-        self.batcher.engine.backend.prepare(limits.max_streams)
         self.recogniser, self._recognising = recogniser, ThreadPoolExecutor(1, "laf-recogniser")
         self.stopping = asyncio.Event()
-        self.streams = 0
+        self.streams, self.is_overdue = 0, False
         self.registry = registry = CollectorRegistry()
         Gauge("laf_streams", "Open streams and requests", registry=registry).set_function(lambda: self.streams)
         rows = Gauge("laf_rows", "Sentences that hold a slot of the cache", registry=registry)
@@ -64,6 +66,10 @@ class Service:
         self._target_words = Counter("laf_target_words", "Words committed to streams", registry=registry)
         self.refusals = Counter("laf_refusals", "Refusals", ["reason"], registry=registry)
         self._notices = Counter("laf_notices", "What the guards and the glossary reported", ["kind"], registry=registry)
+        for reason in Refusal.REASONS:  # an alert on a rate needs the series before its first count
+            self.refusals.labels(reason)
+        for kind in get_args(Kind):
+            self._notices.labels(kind)
         self.reply_seconds = Histogram(
             "laf_reply_seconds", "From a message's arrival to its reply", registry=registry, buckets=_REPLY_SECONDS
         )
@@ -78,11 +84,11 @@ class Service:
     def _added(self, asked: str) -> str:
         translator, policy, options, _ = self.targets[self._first]
         if short_code(asked) == short_code(self.source_lang):
-            raise ValueError(f"{asked} is the source language, which every room has anyway")
+            raise InputError(f"{asked} is the source language, which every room has anyway")
         other = retargeted(translator, asked)
         if (code := code_of(other.config.target_lang, asked)) not in self.targets:
             if len(self.targets) >= MOST_TARGETS:
-                raise ValueError(f"the server writes its {MOST_TARGETS} languages already")
+                raise InputError(f"the server writes its {MOST_TARGETS} languages already")
             self.targets[code] = Target.of(other, policy, replace(options, glossary=options.glossary.names))
             self.batcher.engines.append(self.targets[code].engine)
         return code
@@ -126,9 +132,19 @@ class Service:
         model = {"setting": setting_name(talk.settings.policy), "length_aware": config.length_aware}
         return {"ready": True} | languages | model | {"limits": asdict(self.limits)}
 
-    async def run(self, talk: Talk | None, work: Work[Result]) -> Result:
+    async def run(self, talk: Talk | None, work: Work[Result], stops_itself: bool = False) -> Result:
+        """Work that a shutdown cannot wait for is refused, unless it `stops_itself` with the words so far."""
         with _as_refusal(talk):
-            return await asyncio.wrap_future(self.batcher.submit(work))
+            return await asyncio.wrap_future(self.batcher.submit(work if stops_itself else self._until_overdue(work)))
+
+    def _until_overdue(self, work: Work[Result]) -> Work[Result]:
+        with closing(work):
+            while not self.is_overdue:
+                try:
+                    yield next(work)
+                except StopIteration as done:
+                    return done.value
+        raise Refusal("shutdown", "the server is shutting down")
 
     async def recognise(self, listener: Listener, audio: np.ndarray, final: bool) -> Heard:
         try:
@@ -150,10 +166,11 @@ class Service:
         return refusal.reply
 
     async def drain(self, seconds: float) -> None:
-        """Tell every stream to flush and close, and wait for that."""
+        """Tell every stream to flush and close, and wait for that. The last fifth is for ending unfinished work."""
         self.stopping.set()
-        deadline = asyncio.get_running_loop().time() + seconds
-        while self.streams and asyncio.get_running_loop().time() < deadline:
+        started = monotonic()
+        while self.streams and monotonic() < started + seconds:
+            self.is_overdue = monotonic() > started + 0.8 * seconds
             await asyncio.sleep(0.02)
 
 
@@ -161,14 +178,17 @@ class Service:
 def _as_refusal(talk: Talk | None = None) -> Iterator[None]:
     try:
         yield
+    except Refusal:
+        raise
     except Exception as error:
         # A client's mistake is found before decoding starts. One that stopped a talk came from the policy or from us.
-        if isinstance(error, ValueError) and (talk is None or talk.is_usable):
+        if isinstance(error, InputError) and (talk is None or talk.is_usable):
             raise Refusal("invalid", str(error)) from None
         raise _internal(error) from None
 
 
 def _internal(error: Exception) -> Refusal:
     # Its message could quote what the user said, so only the place is logged.
-    logger.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    for fault in filter(None, (error.__cause__, error)):
+        logger.error("%s in\n%s", type(fault).__name__, "".join(traceback.format_tb(fault.__traceback__)))
     return Refusal("internal", "the server failed to translate this")

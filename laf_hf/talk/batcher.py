@@ -2,17 +2,52 @@
 
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Thread
+from time import monotonic, thread_time
 from typing import Any
 
 from laf_hf.decoding.engine import Engine
-from laf_hf.talk.work import Result, Work, needs_step
+from laf_hf.decoding.sentence import Sentence
+from laf_hf.talk.work import Result, Work
 
-_Job = tuple[Work[Any], Future]
 # A step that takes in new words runs the encoder too. Sparing most steps that lets a sentence's long end out sooner.
-_STEPS_IN_A_ROW = 6
+_STEPS_IN_A_ROW, _SECONDS_IN_A_ROW = 6, 0.05
+# Costly work sits out rounds in proportion, so that another stream's many small steps are not each held up by it.
+_FREE_TOKENS, _TOKENS_A_ROUND, _SECONDS_A_ROUND = 64, 16, 0.01
 _NOT_RUNNING = "streams work only inside the `async with` block of their AsyncTranslator"
+
+
+@dataclass
+class _Job:
+    """Work, the sentence that it waits for, and the rounds until that gets its step."""
+
+    work: Work[Any]
+    future: Future
+    sentence: Sentence | None = None
+    rounds_off: int = 0
+
+    def advance(self) -> bool:
+        """Run it until it needs the engine. Returns False once its result or its error is in `future`."""
+        started = thread_time()
+        try:
+            self.sentence = next(self.work)
+        except StopIteration as done:
+            with suppress(InvalidStateError):  # it may be cancelled at any moment
+                self.future.set_result(done.value)
+            return False
+        except Exception as error:
+            self.fail(error)
+            return False
+        tokens = max(0, self.sentence.step_tokens - _FREE_TOKENS) if self.sentence else 0
+        self.rounds_off = 1 + tokens // _TOKENS_A_ROUND + int((thread_time() - started) / _SECONDS_A_ROUND)
+        return True
+
+    def fail(self, error: Exception) -> None:
+        self.work.close()
+        with suppress(InvalidStateError):
+            self.future.set_exception(error)
 
 
 class Batcher:
@@ -39,24 +74,27 @@ class Batcher:
         self._arrivals.put(None)
         self._thread.join()
         while not self._arrivals.empty():
-            _fail(self._arrivals.get(), RuntimeError(_NOT_RUNNING))
+            if job := self._arrivals.get():
+                job.fail(RuntimeError(_NOT_RUNNING))
 
     def submit(self, work: Work[Result]) -> Future[Result]:
         """Cancelling the future stops the work before its next step."""
-        future: Future[Result] = Future()
+        job = _Job(work, Future())
         if self._is_running:
-            self._arrivals.put((work, future))
+            self._arrivals.put(job)
         else:
-            _fail((work, future), RuntimeError(_NOT_RUNNING))
-        return future
+            job.fail(RuntimeError(_NOT_RUNNING))
+        return job.future
 
     def _serve(self) -> None:
         jobs: list[_Job] = []
         while self._admit(jobs):
+            deadline = monotonic() + _SECONDS_IN_A_ROW
             for _ in range(_STEPS_IN_A_ROW):
-                jobs = self._step(jobs)
+                if not (jobs := self._round(jobs)) or monotonic() > deadline:
+                    break
         for job in jobs:
-            _fail(job, RuntimeError(_NOT_RUNNING))
+            job.fail(RuntimeError(_NOT_RUNNING))
 
     def _admit(self, jobs: list[_Job]) -> bool:
         """Add the work that has arrived, and wait for some if there is nothing to do. Returns False to stop."""
@@ -69,9 +107,15 @@ class Batcher:
             jobs.append(job)
         return True
 
-    def _step(self, jobs: list[_Job]) -> list[_Job]:
-        """Returns the jobs that go on."""
-        if jobs := [job for job in jobs if _goes_on(*job)]:
+    def _round(self, jobs: list[_Job]) -> list[_Job]:
+        """Advance the jobs that have had their step, and give one to those whose turn it is. Returns who goes on."""
+        jobs = [job for job in jobs if _goes_on(job)]
+        rounds = min((job.rounds_off for job in jobs), default=0)  # those in which nobody would run take no time
+        for job in jobs:
+            job.rounds_off -= rounds
+            if job.sentence is not None:
+                job.sentence.is_put_off = job.rounds_off > 0
+        if any(job.sentence and not job.rounds_off for job in jobs):
             try:
                 for engine in self.engines:
                     engine.step()
@@ -79,22 +123,13 @@ class Batcher:
                 failure = RuntimeError(f"a decoding step failed with {type(error).__name__}")
                 failure.__cause__ = error
                 for job in jobs:
-                    _fail(job, failure)
+                    job.fail(failure)
                 return []
         return jobs
 
 
-def _goes_on(work: Work[Any], future: Future) -> bool:
-    if future.cancelled():
-        work.close()
+def _goes_on(job: _Job) -> bool:
+    if job.future.cancelled():
+        job.work.close()
         return False
-    with suppress(InvalidStateError):  # it may be cancelled at any moment
-        return needs_step(work, future)
-    return False
-
-
-def _fail(job: _Job | None, error: Exception) -> None:
-    if job is not None:
-        job[0].close()
-        with suppress(InvalidStateError):
-            job[1].set_exception(error)
+    return job.rounds_off > 0 or job.advance()

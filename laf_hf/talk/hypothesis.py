@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
+from laf_hf.errors import InputError
 from laf_hf.text.speech import as_recognised
 from laf_hf.text.words import SourceWord
 
@@ -34,10 +35,10 @@ class Hypothesis:
         if self.stable_at_pause is None:
             return _repeated(self.pushed, words)
         # The recogniser knows nothing of our sentence end. It may go on, correct its last words, or start anew.
-        with suppress(ValueError):
+        with suppress(InputError):
             return _repeated(self.pushed, words)
         if self.stable_at_pause >= _TELLING_WORDS and len(words) >= len(self.pushed):
-            with suppress(ValueError):
+            with suppress(InputError):
                 _repeated(self.pushed[: self.stable_at_pause], words)
                 return len(self.pushed)
         return 0
@@ -56,7 +57,7 @@ def _repeated(old_words: Sequence[SourceWord], words: Sequence[SourceWord]) -> i
         matches, spare = spare.startswith(letters), spare[len(letters) :]
         if not matches or (spare and number == len(old_words)):
             new = words[count - 1].text if count >= number else ""
-            raise ValueError(f"word {number} of the hypothesis was stable as {old.text!r}, and is now {new!r}")
+            raise InputError(f"word {number} of the hypothesis was stable as {old.text!r}, and is now {new!r}")
     return count + min(_leading_marks(old_words[::-1]), _leading_marks(words[count:]))
 
 

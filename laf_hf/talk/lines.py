@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from laf_hf.errors import at_place
 from laf_hf.talk.notices import Notice, of_one_line
 from laf_hf.talk.sentence_words import SentenceWords
 from laf_hf.talk.talk import Talk, Word
 from laf_hf.talk.work import Work
 from laf_hf.text.words import SourceWord, join_words
+
+_WORDS_A_TURN = 4
 
 AfterWord = Callable[[list[Word]], None]
 
@@ -46,6 +49,8 @@ def word_by_word(
     target: list[Word] = []
     for number, word in enumerate(source, start=1):
         new = yield from talk.push_words([word], final and number == len(source))
+        if not number % _WORDS_A_TURN:
+            yield None  # they may all have needed no step
         if after_word is not None:
             after_word(new)
         target += new
@@ -56,10 +61,8 @@ def translate_line(
     talk: Talk, line: str, number: int, true_length: bool = False, after_word: AfterWord | None = None
 ) -> Work[DecodedLine]:
     """`talk` leaves the ends of sentences to its caller. With `true_length` it must be new. `number` is for errors."""
-    try:
+    with at_place(f"line {number}"):
         source = talk.codec.read(line)
-    except ValueError as error:
-        raise ValueError(f"line {number}: {error}") from None
     parts: list[SentenceWords] = []
     talk.on_part, talk.foresight = parts.append, source if true_length else ()
     words = yield from word_by_word(talk, source, after_word=after_word)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from math import inf
 from numbers import Real
 
+from laf_hf.errors import InputError
 from laf_hf.text.glossary import Glossary
 
 SEGMENTATIONS = ("auto", "manual")
@@ -23,13 +24,13 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.segmentation not in SEGMENTATIONS:
-            raise ValueError(f"segmentation must be one of {', '.join(SEGMENTATIONS)}, not {self.segmentation!r}")
+            raise InputError(f"segmentation must be one of {', '.join(SEGMENTATIONS)}, not {self.segmentation!r}")
         for name in ("repair", "guards"):
             if not isinstance(getattr(self, name), bool):
-                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         seconds = self.sentence_pause
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < inf:
-            raise ValueError(f"sentence_pause must be a number of seconds above 0, not {seconds!r}")
+            raise InputError(f"sentence_pause must be a number of seconds above 0, not {seconds!r}")
 
 
 MODEL_ALONE = Options(repair=False, guards=False)  # for those who measure a model, and not the product

@@ -8,6 +8,8 @@ from laf_hf.decoding.sentence import Sentence
 from laf_hf.text.scripts import runs_on
 from laf_hf.text.words import Chunk, SourceWord, WordCodec
 
+_WORDS_A_TOKEN = 3  # more characters than the pieces of a Chinese or Japanese vocabulary have on average
+
 
 class TargetWord(NamedTuple):
     """A word, its tokens from `start` to `stop`, and how many source words had been given to the model by then.
@@ -47,6 +49,9 @@ class SourceWords:
 
     def add(self, word: SourceWord) -> Chunk | None:
         """What the model is to read for it, or None if there is no room."""
+        # Characters that the vocabulary lacks all become one token, so words are bounded too.
+        if len(self.words) >= _WORDS_A_TOKEN * self.codec.config.max_source_length:
+            return None
         chunk = self.codec.chunk(self.words, word)
         kept = len(self.word_of_token) - (chunk.replaces or 0)
         if self.words and kept + len(chunk.ids) >= self.codec.config.max_source_length:

@@ -9,6 +9,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from laf_hf.errors import InputError
+from laf_hf.outputs import replaced
 from laf_hf.text.speech import as_recognised
 
 TAGGER_NAME = "segmenter.safetensors"
@@ -47,7 +49,8 @@ class Tagger(nn.Module):
 
     def save(self, folder: str | Path) -> None:
         weights = {name: tensor.half() for name, tensor in self.state_dict().items()}
-        save_file(weights, Path(folder, TAGGER_NAME), {"format_version": str(_FORMAT_VERSION)})
+        with replaced(Path(folder, TAGGER_NAME)) as partial:
+            save_file(weights, partial, {"format_version": str(_FORMAT_VERSION)})
 
     @classmethod
     def load(cls, path: str | Path) -> "Tagger":
@@ -57,8 +60,8 @@ class Tagger(nn.Module):
             with safe_open(path, "pt") as file:
                 version = (file.metadata() or {}).get("format_version")
             if version != str(_FORMAT_VERSION):
-                raise ValueError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
+                raise InputError(f"{path} has format {version} and this laf-hf reads {_FORMAT_VERSION}: upgrade laf-hf")
             tagger.load_state_dict(load_file(path))
         except (SafetensorError, RuntimeError) as error:
-            raise ValueError(f"{path} is damaged: {error}") from error
+            raise InputError(f"{path} is damaged: {error}") from error
         return tagger.eval()

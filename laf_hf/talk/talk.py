@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from laf_hf.backends.base import Context
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.sentence import Sentence, Settings
+from laf_hf.errors import InputError
 from laf_hf.policies.base import check_count
 from laf_hf.talk.hypothesis import Hypothesis
 from laf_hf.talk.intake import Intake
@@ -73,6 +74,7 @@ class Talk:
         notices: The latest ones that have not been taken.
         on_part: Gets each part when it has finished, for those who count in tokens.
         passages: If it is a list, it gathers what the model gets. Talks in other languages can `follow` that.
+        is_overdue: Once it says so, no more words are taken, and `pushed` leaves them out.
         foresight: The paper's oracle. Given all the source words to come, the model is told J in place of its guess.
     """
 
@@ -83,6 +85,7 @@ class Talk:
         self.notices = deque[Notice](maxlen=_NOTICES_KEPT)
         self.on_part: Callable[[SentenceWords], None] | None = None
         self.passages: list[Passage] | None = None
+        self.is_overdue: Callable[[], bool] = lambda: False
         self.foresight: Sequence[SourceWord] = ()
         self._intake, self._hypothesis = intake, Hypothesis()
         self._review: Review | None = None  # of the open part
@@ -134,12 +137,15 @@ class Talk:
         target: list[Word] = []
         with self._unusable_if_stopped():
             first, self.pushed = self.pushed, self.pushed + len(source)
-            repaired: Any = self._intake.repaired(source, first, final)
-            count = len(repaired := list(repaired)) if together else 0
-            for number, (word, is_last) in enumerate(repaired, start=1):
-                for words, ends in self._intake.segmenter.push(word, is_last):
-                    target += yield from self._translate(words, ends, waiting=max(0, count - number))
-                target += yield from self._recover_missed_end()
+            size = max(1, len(source)) if together else 1
+            for at in range(0, max(1, len(source)), size):
+                if at:
+                    yield None  # words that need no step must not keep the engine from others either
+                if source and self.is_overdue():
+                    self.pushed = first + at
+                    break
+                is_last = final and at + size >= len(source)
+                target += yield from self._take(source[at : at + size], first + at, is_last, together)
             if final:
                 target += yield from self._translate(self._intake.segmenter.end(), True)
                 self._given = self.pushed  # with any fillers at the end
@@ -148,7 +154,7 @@ class Talk:
 
     def pause(self, seconds: float) -> Work[list[Word]]:
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not seconds >= 0:
-            raise ValueError(f"a pause must be a number of seconds, at least 0, not {seconds!r}")
+            raise InputError(f"a pause must be a number of seconds, at least 0, not {seconds!r}")
         self._check_usable()
         length, before = round(seconds / self.options.sentence_pause, 9), self._hypothesis
         if length < 1 or self.options.segmentation == "manual":
@@ -245,6 +251,15 @@ class Talk:
         except BaseException:
             self.close("an earlier call was interrupted or failed")
             raise
+
+    def _take(self, source: Sequence[SourceWord], first: int, final: bool, together: bool) -> Work[list[Word]]:
+        """Repair the words after the `first`, cut them into sentences, and translate them."""
+        target, repaired = list[Word](), list(self._intake.repaired(source, first, final))
+        for number, (word, is_last) in enumerate(repaired, start=1):
+            for words, ends in self._intake.segmenter.push(word, is_last):
+                target += yield from self._translate(words, ends, waiting=len(repaired) - number if together else 0)
+            target += yield from self._recover_missed_end()
+        return target
 
     def _translate(self, source: Sequence[SourceWord], ends: bool, waiting: int = 0) -> Work[list[Word]]:
         """Give the model more words of the open part, and decode until it waits for more or has finished."""

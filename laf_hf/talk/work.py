@@ -10,7 +10,8 @@ from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Sentence
 
 Result = TypeVar("Result")
-Work = Generator[None, None, Result]
+# It yields the sentence that needs a step, or None if it only lets others have their turn.
+Work = Generator[Sentence | None, None, Result]
 
 
 class Steps(Protocol):
@@ -28,7 +29,7 @@ def at_once(action: Callable[[], Result]) -> Work[Result]:
 def decoding(sentence: Sentence) -> Work[None]:
     """Until the sentence waits for source, or has finished."""
     while sentence.read():
-        yield
+        yield sentence
     if sentence.error is not None:
         raise sentence.error
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from laf_hf.errors import InputError
+
 LONE_CR = "its lines end in a lone CR; save it with LF or CRLF line ends"
 
 
@@ -15,7 +17,7 @@ def expecting_utf8(name: str | Path) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:
-        raise ValueError(f"{name} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+        raise InputError(f"{name} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
@@ -23,7 +25,7 @@ def read_lines(path: str | Path) -> Iterator[str]:
     with expecting_utf8(path), open(path, encoding="utf-8-sig", newline="\n") as file:
         for number, line in enumerate(file):
             if not number and not line.endswith("\n") and "\r" in line.strip():
-                raise ValueError(f"{path}: {LONE_CR}")
+                raise InputError(f"{path}: {LONE_CR}")
             yield line.removesuffix("\n").removesuffix("\r")
 
 
@@ -50,7 +52,7 @@ def read_test_set(source: str, reference_files: list[str]) -> tuple[list[str], l
     references = _rows(reference_files, extent)
     for path, lines in ((source, sources), (reference_files[0], [row[0] for row in references])):
         if not any(line.strip() for line in lines):
-            raise ValueError(f"{path} holds no sentences")
+            raise InputError(f"{path} holds no sentences")
     return sources[: len(references)], references
 
 
@@ -73,7 +75,7 @@ class _Extent:
         """Editors leave blank lines at the end, which cannot shift a sentence."""
         if self.lines != other.lines and self.filled != other.filled:
             counts = f"{self.path} has {self.lines} lines but {other.path} has {other.lines}"
-            raise ValueError(f"{counts}; they must be aligned")
+            raise InputError(f"{counts}; they must be aligned")
 
 
 def _rows(paths: list[str], leading: _Extent) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -9,9 +10,11 @@ from typing import NamedTuple
 
 import regex
 
+from laf_hf.errors import InputError, at_place
 from laf_hf.text.scripts import UNSPACED, has_unspaced
 
 MAX_TERM_CHARACTERS = 200
+_MOST_TARGETS = 64  # of one term
 _ATOM = regex.compile(rf"[{UNSPACED}](?<=\w)|[^\W{UNSPACED}]+[+#]*")  # C++ is not C
 _PLURALS = ("s", "es")
 _SHORTEST_STEM, _SHORTEST_IN_COMPOUND = 4, 5  # letters
@@ -42,16 +45,17 @@ def atoms(text: str) -> Atoms:
 
 
 class Glossary:
-    """It never changes, so streams and their forks can share one. A look-up costs the same at any size."""
+    """It never changes, so streams and their forks can share one. A look-up costs about the same at any size."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
         terms: dict[Atoms, Term] = {}
         for source, target in pairs:
             source, target = _checked(source), _checked(target)
             old = terms.get(atoms(source), Term(source, ()))
-            terms[atoms(source)] = old._replace(targets=tuple(dict.fromkeys([*old.targets, target])))
-        self._terms = ChainMap(terms)
-        self._starts = ChainMap(dict.fromkeys(key[:size] for key in terms for size in range(1, len(key))))
+            terms[atoms(source)] = old._replace(targets=tuple(dict.fromkeys([*old.targets, target]))[:_MOST_TARGETS])
+        # Both have two layers: what has come by `plus`, and then the first terms.
+        self._terms = ChainMap({}, terms)
+        self._phrases: tuple[list[Atoms], list[Atoms]] = [], sorted(key for key in terms if len(key) > 1)
 
     def __bool__(self) -> bool:
         return bool(self._terms)
@@ -71,14 +75,14 @@ class Glossary:
     @property
     def added(self) -> int:
         """How many terms have come by `plus`."""
-        return sum(map(len, self._terms.maps[:-1]))
+        return len(self._terms.maps[0])
 
     def plus(self, other: "Glossary") -> "Glossary":
         """With the other's terms in the place of any that both have. Our first terms, often many, are not copied."""
-        both = Glossary()
-        for name in ("_terms", "_starts"):
-            *added, first = getattr(self, name).maps
-            setattr(both, name, ChainMap(dict(ChainMap(*getattr(other, name).maps, *added)), first))
+        both, (added, first) = Glossary(), self._terms.maps
+        both._terms = ChainMap({**added, **other._terms}, first)
+        new = [key for phrases in other._phrases for key in phrases if key not in added]
+        both._phrases = sorted(self._phrases[0] + new), self._phrases[1]
         return both
 
     def find(self, words: Sequence[str], is_open: bool) -> tuple[list[Match], int]:
@@ -93,15 +97,20 @@ class Glossary:
         matches, first = list[Match](), 0
         while first < len(keys):
             found, stop = None, first
-            while stop == first or (stop < len(keys) and tuple(keys[first:stop]) in self._starts):
+            while stop == first or (stop < len(keys) and self._begins_a_term(tuple(keys[first:stop]))):
                 stop += 1
                 found = self._match(keys, owners, first, stop) or found
-            if is_open and stop == len(keys) and tuple(keys[first:]) in self._starts:
+            if is_open and stop == len(keys) and self._begins_a_term(tuple(keys[first:])):
                 settled = min([owners[first], *(match.start for match in matches if match.stop > owners[first])])
                 return [match for match in matches if match.stop <= settled], settled
             matches += [found[0]] if found else []
             first = found[1] if found else first + 1
         return matches, len(words)
+
+    def _begins_a_term(self, start: Atoms) -> bool:
+        """In sorted order, the longer terms that begin so come right after `start`."""
+        following = (phrases[at] for phrases in self._phrases if (at := bisect_right(phrases, start)) < len(phrases))
+        return any(key[: len(start)] == start for key in following)
 
     def _match(self, keys: list[str], owners: list[int], first: int, stop: int) -> tuple[Match, int] | None:
         *before, last = keys[first:stop]
@@ -120,8 +129,10 @@ def uses(targets: tuple[str, ...], text: str) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=1024)
-def _pattern(targets: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(r"[\s-]*".join(map(_inflected, target.split())) for target in targets), re.IGNORECASE)
+def _pattern(targets: tuple[str, ...]) -> regex.Pattern[str]:
+    """`re` would take milliseconds for each word, to fold the case of every Chinese character."""
+    spellings = (r"[\s-]*".join(map(_inflected, target.split())) for target in targets)
+    return regex.compile("|".join(spellings), regex.IGNORECASE)
 
 
 def _inflected(word: str) -> str:
@@ -136,10 +147,11 @@ def _inflected(word: str) -> str:
 
 def _checked(text: str) -> str:
     if not isinstance(text, str):
-        raise ValueError(f"a glossary's terms must be strings, not {text!r:.40}")
+        raise InputError(f"a glossary's terms must be strings, not {text!r:.40}")
     if len(text) > MAX_TERM_CHARACTERS:
-        raise ValueError(f"the term {text[:20]!r}... is longer than {MAX_TERM_CHARACTERS} characters")
-    text.encode()  # refuses a lone surrogate
+        raise InputError(f"the term {text[:20]!r}... is longer than {MAX_TERM_CHARACTERS} characters")
+    with at_place("a term", UnicodeEncodeError):
+        text.encode()  # refuses a lone surrogate
     if not atoms(text):
-        raise ValueError(f"the term {text!r} has no letter or digit")
+        raise InputError(f"the term {text!r} has no letter or digit")
     return " ".join(regex.sub(r"\p{Cc}", " ", unicodedata.normalize("NFC", text)).split())

@@ -11,6 +11,7 @@ from typing import Any
 
 import langcodes
 
+from laf_hf.errors import InputError
 from laf_hf.text.files import read_lines
 from laf_hf.text.glossary import Glossary
 from laf_hf.text.languages import base_code
@@ -21,7 +22,7 @@ Row = tuple[int, list[str]]  # a line's number, and its cells
 
 _SEPARATORS = "\t;|,=→"
 _ARROW = re.compile(r"\s*(->|=>)\s*")
-_HEADER_LINES = 20
+_HEADER_LINES, _LONGEST_NAME = 20, 60
 _NAMES = (r"source|src|term|original|from", r"target|tgt|translation|to")
 _COLUMN = re.compile(rf"(?:({_NAMES[0]})|({_NAMES[1]}))(?:[ _](?:term|text|language))?(?: \(.*\))?", re.IGNORECASE)
 _CODE = re.compile(r"[a-z]{2,3}([-_][a-z]{2,4})?", re.IGNORECASE)
@@ -35,7 +36,7 @@ def as_glossary(terms: Terms, languages: Languages = (None, None)) -> Glossary:
     if isinstance(terms, str | PathLike):
         return _read(fspath(terms), languages)
     if not isinstance(terms, Iterable | None):
-        raise ValueError(f"a glossary must be a mapping, a list or a file's path, not {terms!r:.40}")
+        raise InputError(f"a glossary must be a mapping, a list or a file's path, not {terms!r:.40}")
     return Glossary(map(_pair, terms.items() if isinstance(terms, Mapping) else terms or ()))
 
 
@@ -43,7 +44,7 @@ def _pair(item: Any) -> tuple[str, str]:
     if not isinstance(item, list | tuple):
         return item, item
     if len(item) != 2:
-        raise ValueError(f"a glossary's entry must be a term, or a term and its translation, not {item!r:.60}")
+        raise InputError(f"a glossary's entry must be a term, or a term and its translation, not {item!r:.60}")
     return item[0], item[0] if item[1] in (None, "") else item[1]
 
 
@@ -61,10 +62,10 @@ def _read(path: str, languages: Languages) -> Glossary:
             glossary = as_glossary(terms if isinstance(terms, dict | list) else [terms])
         else:
             glossary = Glossary(pairs(_two_columns(_rows(lines, path.lower().endswith(".csv")), languages)))
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {f'line {number}: ' * bool(number)}{error}") from None
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InputError(f"{path}: {f'line {number}: ' * bool(number)}{error}") from None
     if not glossary:
-        raise ValueError(f"{path} holds no terms")
+        raise InputError(f"{path} holds no terms")
     return glossary
 
 
@@ -84,7 +85,7 @@ def _rows(lines: list[str], is_csv: bool) -> list[Row]:
     rows = tables[separator]
     if separator != "\t" and not is_csv and 0 < 2 * counts[separator] < len(rows):
         number = next(number for number, cells in rows if len(cells) > 1)
-        raise ValueError(f"line {number} may be one term or two columns: put it in quotes, or part columns by tabs")
+        raise InputError(f"line {number} may be one term or two columns: put it in quotes, or part columns by tabs")
     return rows
 
 
@@ -108,7 +109,7 @@ def _two_columns(rows: list[Row], languages: Languages) -> list[Row]:
             break  # only a title may stand above a header
     for number, cells in rows:
         if any(cells[2:]):
-            raise ValueError(f"line {number} has more than two columns: add a header that names source and target")
+            raise InputError(f"line {number} has more than two columns: add a header that names source and target")
     has_title = bool(rows) and not any(rows[0][1][1:]) and _COLUMN.fullmatch(rows[0][1][0]) is not None
     return [(number, [*cells, ""][:2]) for number, cells in rows[has_title:]]
 
@@ -124,11 +125,13 @@ def _header(cells: list[str], languages: Languages) -> tuple[int, int] | None:
     if source in found and target in found and source != target:
         return found.index(source), found.index(target)
     if found[0] == source and found[1] not in (None, source) and len(cells[0]) == len(cells[1]) == 2:
-        raise ValueError(f"its columns are {', '.join(cells)}, and the model translates {source} to {target}")
+        raise InputError(f"its columns are {', '.join(cells)}, and the model translates {source} to {target}")
     return None
 
 
 def _language(name: str) -> str | None:
+    if len(name) > _LONGEST_NAME:  # the search takes time quadratic in that
+        return None
     with suppress(LookupError, ValueError):
         return base_code(name if _CODE.fullmatch(name) and langcodes.tag_is_valid(name) else str(langcodes.find(name)))
     return None

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from laf_hf.errors import InputError
 from laf_hf.text.files import LONE_CR
 from laf_hf.text.words import MAX_WORD_CHARACTERS
 
@@ -39,7 +40,7 @@ def arriving_words(chunks: Iterable[bytes], split: Split) -> Iterator[tuple[str,
             yield word, False
             previous = word[-1]
         if len(pending.strip()) > MAX_WORD_CHARACTERS:
-            raise ValueError(f"the word {pending.strip()[:20]!r}... is longer than {MAX_WORD_CHARACTERS} characters")
+            raise InputError(f"the word {pending.strip()[:20]!r}... is longer than {MAX_WORD_CHARACTERS} characters")
     if line_is_open:
         yield from _ending(words_of(pending))
     if has_cr and not has_lf:

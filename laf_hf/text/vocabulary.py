@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
+from laf_hf.errors import InputError
 from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.scripts import CHARACTER
 
@@ -133,7 +134,7 @@ def _starts_character(tokenizer: Any, token: int, text: str) -> bool:
 def end_marks(tokenizer: PreTrainedTokenizerBase) -> Marks:
     """The marks of a tokenizer that we trained."""
     if not re.fullmatch(f"([^{_SPACE_BYTE}]+{_SPACE_BYTE}){{2}}", "".join(tokenizer.tokenize("one two"))):
-        raise ValueError("the tokenizer does not mark the ends of words; use one that `laf train` made")
+        raise InputError("the tokenizer does not mark the ends of words; use one that `laf train` made")
     pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
     word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]
     stops = [
@@ -152,7 +153,7 @@ def start_marks(tokenizer: PreTrainedTokenizerBase, size: int, target: bool) -> 
     # A model may have more ids than its tokenizer, as T5 has.
     texts = [pieces.get(index, "") for index in range(size)]
     if sum(text.startswith(_WORD_START) for text in texts) < 2:
-        raise ValueError("the tokenizer has no SentencePiece vocabulary: its files are missing, or are another model's")
+        raise InputError("the tokenizer has no SentencePiece vocabulary: its files are missing, or are another model's")
     starts = [text.startswith(_WORD_START) or CHARACTER.match(text) is not None for text in texts]
     starts[tokenizer.eos_token_id] = True
     return Marks(starts, [ends_in_full_stop(text) for text in texts], at_start=True)

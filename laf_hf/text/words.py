@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.configuration_stock import AnyConfig
+from laf_hf.errors import InputError, at_place
 from laf_hf.text.capitals import lost_capital
 from laf_hf.text.encoding import encode, special_ids
 from laf_hf.text.languages import base_code
@@ -106,7 +107,8 @@ class WordCodec(ABC):
         """Refuses a word that would not fit into a sentence by itself."""
         if not isinstance(text, str):
             raise TypeError(f"the source must be a string, not {type(text).__name__}")
-        text.encode()  # a lone surrogate gets a clear error here, and an obscure one in the tokenizer
+        with at_place("the source", UnicodeEncodeError):
+            text.encode()  # refuses a lone surrogate, for which the tokenizer's error is obscure
         split, limit = self.split(text, previous), self.config.max_source_length
         too_long = [word for word, _ in split if len(word) > MAX_WORD_CHARACTERS]
         if not too_long:
@@ -114,7 +116,7 @@ class WordCodec(ABC):
             words = [SourceWord(word, ids, joined) for (word, joined), ids in zip(split, encoded, strict=True)]
             too_long = [word.text for word in words if len(word.ids) >= limit]
         if too_long:
-            raise ValueError(
+            raise InputError(
                 f"the word {too_long[0][:20]!r}... ({len(too_long[0])} characters) is longer than a sentence may be "
                 f"(max_source_length is {limit} tokens)"
             )
@@ -194,7 +196,7 @@ class WordCodec(ABC):
         if len(self._known) >= _WORDS_KEPT:
             self._known = {}
         known = self._known  # another thread may replace it
-        if new := [word for word in words if word not in known]:
+        if new := [word for word in dict.fromkeys(words) if word not in known]:
             known.update(zip(new, self._encode(new), strict=True))
         return [known[word] for word in words]
 

@@ -16,9 +16,10 @@ from laf_hf.backends.native.ragged import integers, padded_groups
 from laf_hf.backends.native.source import SourceCache
 from laf_hf.text.vocabulary import stored_vocabulary
 
-_USUAL_TOKENS, _LONG_TOKENS = 64, 192
-_PREPARED_BYTES = 256 * 2**20
+_USUAL_TOKENS, _LONG_TOKENS = 64, 128
+_SPARE_BYTES = 32 * 2**20
 _NO_SIGNALS = Signals()
+_Pass = tuple[list[int], Tensor, Tensor]
 
 
 class NativeBackend(Backend):
@@ -60,16 +61,7 @@ class NativeBackend(Backend):
     def close(self, slot: Slot) -> None:
         del self._cached[slot], self._unit_of_token[slot]
         heappush(self._free, slot)
-
-    @torch.inference_mode()
-    def prepare(self, slots: int) -> None:
-        """It gets none if sentences of the usual length would take too much."""
-        caches = [*self.decoder.pasts, *self.source.caches, *self.source.encoder_caches]
-        if 0 < slots * _USUAL_TOKENS * sum(cache.data[0, 0].nbytes for cache in caches) <= _PREPARED_BYTES:
-            for cache in caches:
-                cache.widen(_LONG_TOKENS)
-                cache.reserve(_USUAL_TOKENS)
-            self._add_slots(slots)
+        self._give_back_memory()
 
     def read(self, slots: Sequence[Slot], sources: Sequence[Source]) -> list[int]:
         for slot, source in zip(slots, sources, strict=True):
@@ -89,7 +81,7 @@ class NativeBackend(Backend):
             chunks.append(inputs[firsts[-1] :])
             self._cached[slot] = inputs
         owners, states, signals = [], [], []  # of each position that is asked for, in the order of the passes
-        for group, ids, positions in self._passes_needed(firsts, chunks):
+        for group, ids, positions in self._passes_needed(slots, firsts, chunks):
             decoded = self.run_pass([slots[at] for at in group], ids, positions, [needs[at] for at in group])
             asked = [
                 (at, row * ids.shape[1] + column)
@@ -110,6 +102,21 @@ class NativeBackend(Backend):
         """One pass of the decoder. It is a method of its own so that an analysis can watch it."""
         return self.decoder.run(slots, ids, positions, needs)
 
+    @torch.inference_mode()
+    def _give_back_memory(self) -> None:
+        """That copies the open slots, so it waits until they hold under half of what the caches have touched."""
+        caches = [*self.decoder.caches, *self.source.caches, *self.source.encoder_caches]
+        position = sum(cache.position_bytes for cache in caches)
+        spare = sum(cache.bytes_touched for cache in caches) - _SPARE_BYTES
+        if spare > 2 * position * _USUAL_TOKENS * len(self._cached):
+            lengths = {slot: max(_USUAL_TOKENS, self._length(slot) + 1) for slot in self._cached}
+            if spare > 2 * position * sum(lengths.values()):
+                for cache in caches:
+                    cache.shrink(lengths)
+
+    def _length(self, slot: Slot) -> int:
+        return max(int(self.source.read_keys[slot]), len(self._cached[slot]))
+
     def _add_slots(self, count: int) -> None:
         self.source.add_slots(count)
         for cache in self.decoder.caches:
@@ -117,15 +124,18 @@ class NativeBackend(Backend):
         total = len(self._cached) + len(self._free)
         self._free += range(total, total + count)
 
-    def _passes_needed(self, firsts: list[int], chunks: list[list[int]]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    def _passes_needed(self, slots: Sequence[Slot], firsts: list[int], chunks: list[list[int]]) -> Iterator[_Pass]:
         """For each pass: which of the chunks it takes, their ids [B, T], and their positions [B or 1, T].
 
-        Single tokens share a pass of their own, so that a replay does not pad them to its length.
+        Single tokens share a pass of their own, so that a replay does not pad them to its length. A pass attends as far
+        as its longest sentence reaches, so long sentences go apart too.
         """
         device = self.decoder.device
-        if singles := [at for at, chunk in enumerate(chunks) if len(chunk) == 1]:
-            places = integers([(chunks[at][0], firsts[at]) for at in singles], device)
-            yield singles, places[:, :1], places[:, 1:]
+        singles = [at for at, chunk in enumerate(chunks) if len(chunk) == 1]
+        long = {at for at in singles if self._length(slots[at]) > _LONG_TOKENS}
+        for group in filter(None, ([at for at in singles if at not in long], sorted(long))):
+            places = integers([(chunks[at][0], firsts[at]) for at in group], device)
+            yield group, places[:, :1], places[:, 1:]
         if len(singles) < len(chunks):
             for group, ids in padded_groups([chunk if len(chunk) > 1 else [] for chunk in chunks], device):
                 offsets = [firsts[at] for at in group]

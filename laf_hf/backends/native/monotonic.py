@@ -32,7 +32,7 @@ class MonotonicDecoder(Decoder):
 
     def note_read(self, slot: int, source: Source) -> None:
         """A head may stop only at the last token of a unit."""
-        self._may_stop.reserve(self._task + source.unit_ends[-1])
+        self._may_stop.reserve([slot], self._task + source.unit_ends[-1])
         self._may_stop.clear(slot)
         self._may_stop.data[slot, integers(source.unit_ends, self.device) + self._task - 1] = True
 
@@ -44,7 +44,7 @@ class MonotonicDecoder(Decoder):
         may_stop = self._may_stop.read(chosen, width)[..., 0]
         walk = Walk(may_stop, counts[0], counts[1], torch.tensor(thresholds, dtype=torch.float32, device=self.device))
         states, mask = self.network.decoder_inputs(ids, positions)
-        self._head_positions.reserve(mask.shape[-1] + 1)
+        self._head_positions.reserve(slots, mask.shape[-1] + 1)
         previous = self._head_positions.data[chosen.numbers, positions[:, 0]].chunk(len(layers), dim=-1)
         stops: list[Stops] = []
         for index, (layer, cache) in enumerate(zip(layers, self.source.caches, strict=True)):

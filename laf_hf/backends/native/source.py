@@ -124,9 +124,9 @@ class SourceCache:
             real = integers(np.flatnonzero(np.greater.outer(sizes, np.arange(states.shape[1]))), self._device)
             tensors = [tensor.flatten(0, 1).index_select(0, real) for tensor in tensors]
         owners, positions, states, *projections = tensors
-        longest = int(self.read_keys.max())
+        longest = int(self.read_keys[place.slots.listed].max())
         for cache, projection in zip(self.caches, projections, strict=True):
-            cache.reserve(longest)
+            cache.reserve(place.slots.listed, longest)
             cache.write(owners, positions, projection)
         if self._length_head is not None:
             self._state_sums.index_add_(0, owners.flatten(), states.flatten(0, -2).float())

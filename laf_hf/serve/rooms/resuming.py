@@ -18,10 +18,10 @@ Words = dict[str, list[Word]]
 
 
 def resumed(
-    new_talk: Callable[[], MultiTalk], entries: Sequence[Entry]
+    new_talk: Callable[[], Work[MultiTalk]], entries: Sequence[Entry]
 ) -> Work[tuple[MultiTalk, Words, dict[str, int]]]:
     """The talk, the words of its open sentence so far, and how many of those in each language are stored already."""
-    talk = new_talk()
+    talk = yield from new_talk()
     sentence = entries[-1].position.sentence if entries else 0
     stored = {
         lang: [word.text for entry in entries for word in entry.words.get(lang, ()) if word.sentence >= sentence]
@@ -30,7 +30,7 @@ def resumed(
     found = yield from _replayed(talk, entries, forced={})
     if any([word.text for word in found[lang]][: len(texts)] != texts for lang, texts in stored.items()):
         talk.close()
-        talk = new_talk()
+        talk = yield from new_talk()
         found = yield from _replayed(talk, entries, forced=stored)
     return talk, found, {lang: len(texts) for lang, texts in stored.items()}
 

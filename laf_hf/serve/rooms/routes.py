@@ -10,10 +10,11 @@ import segno
 from fastapi import APIRouter, Request, Response, WebSocket
 from fastapi.responses import JSONResponse
 
+from laf_hf.errors import InputError
 from laf_hf.serve.access import Access, offered_tokens
 from laf_hf.serve.connection import SEND_SECONDS, converse
 from laf_hf.serve.protocol import NewRoom, Refusal, StreamSettings, parse
-from laf_hf.serve.responses import page, read_body, refusal_response
+from laf_hf.serve.responses import page, read_body, refusal_response, until_gone
 from laf_hf.serve.rooms.feed import transcript
 from laf_hf.serve.rooms.log import Room
 from laf_hf.serve.rooms.rooms import Rooms
@@ -103,7 +104,7 @@ def _languages(room: Room, request: Request) -> list[str]:
     try:
         asked = request.query_params.getlist("lang") or room.languages[1:2]
         return [choose_language("lang", code, room.languages) for code in asked]
-    except ValueError:
+    except InputError:
         raise Refusal("invalid", f"lang must be one of this room's: {', '.join(room.languages)}") from None
 
 
@@ -126,16 +127,12 @@ class _Events(Response):
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
             await send({"type": "http.response.body"})
 
-        async def until_gone() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
         with ExitStack() as stack:
             try:
                 feed = stack.enter_context(self._rooms.viewing(self._name))
             except Refusal as refusal:
                 return await refusal_response(service, refusal)(scope, receive, send)
-            tasks = [asyncio.create_task(write(feed)), asyncio.create_task(until_gone())]
+            tasks = [asyncio.create_task(write(feed)), asyncio.create_task(until_gone(receive))]
             for task in tasks:
                 stack.callback(task.cancel)
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

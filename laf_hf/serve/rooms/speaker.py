@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from laf_hf.errors import InputError
 from laf_hf.serve.protocol import (
     Recognised,
     Refusal,
@@ -99,13 +100,14 @@ class Speaker:
 
     def _resuming(self, entries: list[Entry]) -> Work[Words]:
         messages = [fields for entry in entries for fields in entry.messages]
-        terms = [RoomMessage(**fields) for fields in messages if fields.keys() & {"glossary", "glossaries"}]
+        terms = [fields for fields in messages if fields.keys() & {"glossary", "glossaries"}]
 
-        def new_talk() -> MultiTalk:
+        def new_talk() -> Work[MultiTalk]:
             source, *targets = self._room.languages
             self._talk = MultiTalk(source, {code: self._service.new_talk(self._settings, code) for code in targets})
-            for message in terms:
-                self._add_terms(message)
+            for fields in terms:
+                self._add_terms(RoomMessage(**fields))
+                yield None
             return self._talk
 
         _, words, self._shown = yield from resumed(new_talk, entries)
@@ -117,7 +119,7 @@ class Speaker:
             raise Refusal("invalid", "this server takes no audio: start it with --asr")
         try:
             self._listener = self._service.recogniser.listen(self._room.languages[0], self._talk.spellings)
-        except ValueError as error:
+        except InputError as error:
             raise Refusal("invalid", str(error)) from None
         self._listener.start = self._heard = self._heard if audio_from is None else audio_from
         self._listener.said = list(self._stored.said) if audio_from == self._stored.audio_from else []

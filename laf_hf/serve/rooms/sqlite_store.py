@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from laf_hf.errors import InputError
 from laf_hf.serve.protocol import Refusal
 from laf_hf.serve.rooms.log import FORMAT_VERSION
 
@@ -129,13 +130,13 @@ class SqliteStore:
             queries = "PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master"
             owner, version, tables = (database.execute(query).fetchone()[0] for query in queries)
             if tables and owner != _APPLICATION_ID:
-                raise ValueError(f"{self._path} is another program's database")
+                raise InputError(f"{self._path} is another program's database")
             if version > FORMAT_VERSION:
-                raise ValueError(
+                raise InputError(
                     f"{self._path} has format {version} and this laf-hf reads up to {FORMAT_VERSION}: upgrade laf-hf"
                 )
             settings = "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"
             database.executescript("".join(f"PRAGMA {setting};" for setting in settings) + _TABLES)
         except sqlite3.Error as error:
-            raise ValueError(f"{self._path} cannot be used as a store of rooms: {error}") from None
+            raise InputError(f"{self._path} cannot be used as a store of rooms: {error}") from None
         return database

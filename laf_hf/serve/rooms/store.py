@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from laf_hf.errors import InputError
+
 
 class Store(Protocol):
     """A room is gone once nothing has been added to it for the retention time. A failure is a `Refusal`."""
@@ -34,7 +36,7 @@ def open_store(place: str, keep_seconds: float, is_lazy: bool = False) -> Store:
 
         return SqliteStore(place, keep_seconds, is_lazy)
     if scheme not in ("redis", "rediss", "unix"):
-        raise ValueError(f"--store must be the path of a SQLite file or a redis:// URL, not a {scheme}:// URL")
+        raise InputError(f"--store must be the path of a SQLite file or a redis:// URL, not a {scheme}:// URL")
     try:
         from laf_hf.serve.rooms.redis_store import RedisStore
     except ImportError as error:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from laf_hf.backbone import Backbone
 from laf_hf.backends.native.onnx.graph import Graph
+from laf_hf.errors import InputError
 from laf_hf.nn.attention import Attention
 from laf_hf.nn.layers import Layer
 
@@ -100,7 +101,7 @@ class LayerWriter:
             return node("Mul", values, node("Sigmoid", values))
         if name in ("gelu", "gelu_new"):
             return node("Gelu", values, approximate="none" if name == "gelu" else "tanh")
-        raise ValueError(f"quantize='int8' does not support the activation {name!r}")
+        raise InputError(f"int8 and the graph do not support the activation {name!r}")
 
     def _enter(self, norm: nn.Module, states: str) -> str:
         return states if self._backbone.post_norm else self.norm(norm, states)

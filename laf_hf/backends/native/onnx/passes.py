@@ -11,6 +11,7 @@ from laf_hf.backends.native.onnx.graph import Feed, Graph, Program
 from laf_hf.backends.native.onnx.int8 import Int8Graph
 from laf_hf.backends.native.onnx.layers import Cached, LayerWriter
 from laf_hf.backends.native.passes import Passes, Past, SourceView
+from laf_hf.errors import InputError
 from laf_hf.nn.transformer import Transformer
 
 
@@ -21,9 +22,9 @@ class GraphPasses(Passes):
         super().__init__(network)
         weight = network.embed_tokens.weight
         if not weight.is_cpu or weight.dtype != torch.float32:
-            raise ValueError(f"quantize='int8' needs float32 weights on the CPU, not {weight.dtype} on {weight.device}")
+            raise InputError(f"int8 and the graph need float32 on the CPU, not {weight.dtype} on {weight.device}")
         if network.config.monotonic:
-            raise ValueError("quantize='int8' does not support MMA models")
+            raise InputError("int8 and the graph do not support MMA models")
         self._encoder_heads = network.encoder[0].self_attention.heads
         self._decoder_heads = network.decoder[0].self_attention.heads
         kind = Int8Graph if int8 else Graph
@@ -95,7 +96,7 @@ def _cache_inputs(graph: Graph, kind: str, layers: int) -> list[Cached]:
 def _cache_feed(kind: str, caches: Sequence[KeyValueCache], past: Past, heads: int, bias: np.ndarray) -> Feed:
     """The tables, and the entries that the slots of `past` see under bias [B or 1, H or 1, T or 1, K]."""
     for cache in caches:
-        cache.reserve(bias.shape[-1], fill=kind == "source")
+        cache.reserve(past.slots.listed, bias.shape[-1])
     _, capacity, width = caches[0].data.shape
     firsts = past.slots.numbers.numpy()[:, None] * capacity
     # A hidden position reads the slot's first, which is in the CPU's cache, and not memory that nobody needs.
