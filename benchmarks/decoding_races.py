@@ -1,6 +1,6 @@
 """Decoding, against the peers on T5 and against itself on the bundled model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
@@ -15,6 +15,7 @@ from racing import Outcome, Race, counted
 from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.policies import WaitK
 from laf_hf.talk.options import MODEL_ALONE
+from laf_hf.talk.work import Work
 from laf_hf.text.files import read_parallel
 from laf_hf.text.words import join_words
 
@@ -60,13 +61,13 @@ def live_together(translator: Translator, sentences: list[str]) -> list[str]:
     """A stream for each sentence on one engine. Each gets a word once its last is answered."""
     engine, targets = translator.runtime.engine(), [[] for _ in sentences]
 
-    def speak(sentence: str, target: list) -> Iterator[None]:
+    def speak(sentence: str, target: list) -> Work[None]:
         talk = translator.runtime.talk(engine, translator.runtime.settings(WaitK(K)), MODEL_ALONE)
         for push in _pushes(sentence):
             target += yield from talk.push(*push)
 
     speakers = list(map(speak, sentences, targets))
-    while speakers := [speaker for speaker in speakers if next(speaker, "done") is None]:
+    while speakers := [speaker for speaker in speakers if next(speaker, "done") != "done"]:
         engine.step()
     return list(map(join_words, targets))
 
