@@ -70,6 +70,6 @@ def test_users_text_stays_text(tmp_path):
     folder = tmp_path / "it's"
     toy.translator(source_lang="no", card={"data": [hostile], "license": hostile}).save_pretrained(folder)
     card = ModelCard.load(folder / "README.md")
-    assert (card.data.license, card.data.language) == (hostile, ["no"])
+    assert (card.data.license_name, card.data.language) == ("script-x-script-a-b-c-d", ["no"])
     assert r"&lt;script\>x&lt;/script\> \| \[a\](b) --- \# c: \*d\*" in card.text and "<script" not in card.text
     exec(example(folder), {})

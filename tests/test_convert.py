@@ -119,9 +119,9 @@ def test_tying_survives_saving_and_a_step(pretrained, name, matrices, tmp_path):
         ("flan", None, "de", "source_lang is missing; choose from de, en, fr, ro"),
         ("marian", "de", "en", "source_lang 'de' is unknown to this model; choose from en"),
         ("marian-multi", "en", None, "target_lang is missing; choose from deu, fra"),
-        ("m2m", "en", "klingon", "target_lang 'klingon' is unknown to this model; choose from af, am,"),
-        ("nllb", None, "de", "source_lang is missing; choose from ace_Arab,"),
-        ("mbart", "en", "xx", "choose from af_ZA,"),
+        ("m2m", "en", "klingon", "target_lang 'klingon' is unknown to this model; it has 100 languages"),
+        ("nllb", None, "de", "source_lang is missing; it has 202 languages, such as ace_Arab,"),
+        ("mbart", "en", "xx", "it has 52 languages"),
     ],
 )
 def test_a_wrong_language_lists_the_choices(pretrained, name, source, target, message):

@@ -132,7 +132,7 @@ def test_what_it_cannot_do_is_refused(tmp_path, refused, monkeypatch):
         Translator.from_pretrained("nobody/nothing", quantize="int4")
     with pytest.raises(ValueError, match="MMA"):
         Translator.from_pretrained(toy.FORMAT_2, quantize="int8")
-    with pytest.raises(ValueError, match="float32 weights on the CPU"):
+    with pytest.raises(ValueError, match="float32 on the CPU"):
         Translator.from_pretrained(device="meta", quantize="int8")
     files = ["--source", "a", "--reference", "b", "--output-dir", tmp_path]
     assert "does not apply" in refused("analyze", *files, "--quantize", "int8")

@@ -153,7 +153,7 @@ def test_speech_is_tentative_at_first_and_restarts_and_a_quiet_page_stays(browse
         page.evaluate("current.onerror({error: 'network'}); current.onend()")
         says(page, "network")
         page.wait_for_timeout(3000)
-        assert page.evaluate("starts") == 2 and 'reason="idle"} 1' not in server.http("/metrics")[1]
+        assert page.evaluate("starts") == 2 and '_total{reason="idle"} 0' in server.http("/metrics")[1]
         page.evaluate("heard(['eins acht', true], ['neun', false])")
         shows(page, target="one eight", draft="nine", status="de → en, wait-3")
 

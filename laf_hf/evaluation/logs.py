@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from math import inf, isfinite
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from laf_hf.text.files import read_lines
 
 LOG_NAME = "instances.log"
 _NUMBER = (int, float)
-_LARGEST = 1e15  # NaN is not below it either. Sums of far larger numbers would overflow
+_LARGEST = 1e15  # sums of far larger numbers would overflow
 _REQUIRED = object()
 
 
@@ -139,7 +140,9 @@ def _items(record: dict[str, Any], name: str, kinds: tuple[type, ...], default: 
 
 
 def _checked(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
-    if type(value) not in kinds or (type(value) in _NUMBER and not abs(value) < _LARGEST):
+    if type(value) in kinds and type(value) in _NUMBER and _LARGEST < abs(value) < inf:
+        raise InputError(f"{name} is too large: {value!r:.40}")
+    if type(value) not in kinds or (type(value) is float and not isfinite(value)):
         names = {str: "a string", list: "a list", dict: "an object", int: "a whole number", float: "a number"}
         raise InputError(f"{name} must be {names[kinds[-1] if kinds is _NUMBER else kinds[0]]}, not {value!r:.40}")
     return value

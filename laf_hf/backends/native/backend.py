@@ -102,7 +102,6 @@ class NativeBackend(Backend):
         """One pass of the decoder. It is a method of its own so that an analysis can watch it."""
         return self.decoder.run(slots, ids, positions, needs)
 
-    @torch.inference_mode()
     def _give_back_memory(self) -> None:
         """That copies the open slots, so it waits until they hold under half of what the caches have touched."""
         caches = [*self.decoder.caches, *self.source.caches, *self.source.encoder_caches]
@@ -111,8 +110,9 @@ class NativeBackend(Backend):
         if spare > 2 * position * _USUAL_TOKENS * len(self._cached):
             lengths = {slot: max(_USUAL_TOKENS, self._length(slot) + 1) for slot in self._cached}
             if spare > 2 * position * sum(lengths.values()):
-                for cache in caches:
-                    cache.shrink(lengths)
+                with torch.inference_mode():
+                    for cache in caches:
+                        cache.shrink(lengths)
 
     def _length(self, slot: Slot) -> int:
         return max(int(self.source.read_keys[slot]), len(self._cached[slot]))
