@@ -24,6 +24,7 @@ READERS = {
 FOUND = {
     "digits in a time": ("srt", f"1\n00:00:01,000 --> 00:{DIGITS}:02,000\nx\n", "100 digits"),
     "a huge cell": ("times", "0\t1" + "a" * 140_000, "line 1"),
+    "a lone CR": ("times", "\r\r\n", "0 times"),
     "a surrogate": ("jsonl", '{"de": "a", "en": "\\ud800"}', "line 1.*surrogate"),
     "a deep pair": ("jsonl", BRACKETS, "line 1"),
     "a huge number": ("jsonl", f'{{"de": {DIGITS}, "en": "a"}}', "line 1"),

@@ -43,7 +43,7 @@ class _Shown(NamedTuple):
 
 def read_times(path: str | Path, count: int, seconds: float) -> list[Span]:
     """The start and the end of each of `count` sentences. A header names the columns, or they are the only two."""
-    lines = [(number, line) for number, line in enumerate(read_lines(path), start=1) if line.strip(" \t,;")]
+    lines = [(number, line) for number, line in enumerate(read_lines(path), start=1) if line.strip(" \t\r,;")]
     spans, columns = list[Span](), None
     for number, line in lines:
         separator = next((mark for mark in "\t;," if mark in line), " ")
