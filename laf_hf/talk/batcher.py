@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Thread
-from time import monotonic, thread_time
+from time import monotonic, sleep, thread_time
 from typing import Any
 
 from laf_hf.decoding.engine import Engine
@@ -16,6 +16,9 @@ from laf_hf.talk.work import Result, Work
 _STEPS_IN_A_ROW, _SECONDS_IN_A_ROW = 6, 0.05
 # Costly work sits out rounds in proportion, so that another stream's many small steps are not each held up by it.
 _FREE_TOKENS, _TOKENS_A_ROUND, _SECONDS_A_ROUND = 64, 16, 0.01
+# Work that needs no step drops the GIL for microseconds at a time, in `regex`. Each drop restarts the wait of the event
+# loop, which wakes too late to take it, so that no message would get in or out. A real sleep hands it over.
+_REST_SECONDS, _SECONDS_BETWEEN_RESTS = 0.0001, 0.002
 _NOT_RUNNING = "streams work only inside the `async with` block of their AsyncTranslator"
 
 
@@ -88,7 +91,11 @@ class Batcher:
 
     def _serve(self) -> None:
         jobs: list[_Job] = []
+        rested = monotonic()
         while self._admit(jobs):
+            if monotonic() > rested + _SECONDS_BETWEEN_RESTS:
+                sleep(_REST_SECONDS)
+                rested = monotonic()
             deadline = monotonic() + _SECONDS_IN_A_ROW
             for _ in range(_STEPS_IN_A_ROW):
                 if not (jobs := self._round(jobs)) or monotonic() > deadline:
