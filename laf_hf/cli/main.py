@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 from huggingface_hub.errors import HFValidationError, StrictDataclassError
+from torch import distributed
 from transformers.utils import logging as transformers_logging
 
 from laf_hf.errors import InputError
@@ -57,6 +58,8 @@ def main(argv: list[str] | None = None) -> int:
     except Exception:
         logging.getLogger(__name__).exception("laf: this is a fault in laf-hf, or in a policy of your own:")
         return 1
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()  # or its threads may abort the process while Python exits
     return 0
 
 
