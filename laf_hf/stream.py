@@ -20,6 +20,7 @@ class Stream:
 
     def __init__(self, talk: Talk, new_engine: Callable[[], Engine]) -> None:
         self._talk, self._new_engine = talk, new_engine
+        self._drafting: Engine | None = None
 
     @property
     def finish_reason(self) -> str | None:
@@ -58,8 +59,10 @@ class Stream:
 
         By default `tentative` is what `revise` has held back.
         """
-        engine = self._new_engine()  # so that not even an interruption can touch this stream's caches
-        return join_words(run(engine, self._talk.draft(tentative, engine)))
+        # An engine of its own, so that not even an interruption can touch this stream's caches.
+        engine, self._drafting = self._drafting or self._new_engine(), None
+        words, self._drafting = run(engine, self._talk.draft(tentative, engine)), engine
+        return join_words(words)
 
     def fork(self) -> "Stream":
         """An independent copy of the present state. It shares the model, and decodes nothing again."""

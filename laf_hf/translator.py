@@ -16,8 +16,10 @@ from laf_hf.hub.upload import Uploads
 from laf_hf.loading.checkpoints import load_model
 from laf_hf.loading.choice import locate
 from laf_hf.loading.kinds import runtime_for
+from laf_hf.nn.linear import use_large_linears
 from laf_hf.policies.selection import PolicyChoice
-from laf_hf.runtime.native import NativeRuntime, graph_passes
+from laf_hf.runtime.graphs import FloatGraph, graph_passes, move_to_disk
+from laf_hf.runtime.native import NativeRuntime
 from laf_hf.stream import Stream
 from laf_hf.talk.lines import Translation
 from laf_hf.talk.options import SENTENCE_PAUSE, Options
@@ -50,11 +52,13 @@ class Translator(Uploads):
     @property
     def model(self) -> Any:
         """The model that runs. For a Marian, M2M100, NLLB, mBART-50 or T5 model that is its conversion."""
+        if self.runtime.graph is not None:
+            self.runtime.graph.may_change = True
         return self.runtime.model
 
     @model.setter
     def model(self, model: Any) -> None:
-        self.runtime.model = model
+        self.runtime.model, self.runtime.graph = model, None
         if isinstance(self.runtime, NativeRuntime):
             self.runtime.config = model.config
 
@@ -99,8 +103,12 @@ class Translator(Uploads):
         loaded = load_model(location, asked, device, native_for=f"quantize={quantize!r}" if quantize else "")
         translator = cls(loaded.model, loaded.tokenizer, **loaded.arguments)
         loaded.complete(translator.runtime)
-        if quantize is not None and isinstance(translator.runtime, NativeRuntime):
-            translator.runtime.use_int8()
+        if isinstance(runtime := translator.runtime, NativeRuntime) and quantize is not None:
+            runtime.use_int8()
+            move_to_disk(runtime.model)
+        else:
+            runtime.graph = FloatGraph(may_change=False)
+            use_large_linears(runtime.model)
         return translator
 
     def save_pretrained(self, folder: str | Path, *, max_shard_size: int | str = "50GB") -> None:

@@ -76,9 +76,11 @@ class Address:
 
 
 @contextmanager
-def served(translator, key=None, origins=(), policy=None, glossary=None, store=None, recogniser=None, **limits):
-    target = Target.of(translator, policy or WaitK(3), Options(glossary=glossary or Glossary()))
-    service = Service({code_of(translator.config.target_lang, "target"): target}, Limits(**limits), recogniser)
+def served(
+    translator, key=None, origins=(), policy=None, glossary=None, store=None, recogniser=None, lanes=1, **limits
+):
+    target = Target(translator, policy or WaitK(3), Options(glossary=glossary or Glossary()))
+    service = Service({code_of(translator.config.target_lang, "target"): target}, Limits(**limits), recogniser, lanes)
     with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
         rooms = Rooms(service, open_store(str(store or f"{folder}/rooms.sqlite"), 3600, is_lazy=True))
         server = Server(service, Access("127.0.0.1", key, origins), rooms)

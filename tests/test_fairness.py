@@ -53,7 +53,7 @@ def test_a_shutdown_ends_long_work_with_the_words_so_far(learned, slow, monkeypa
         post.start()
         for each in (client, speaker):
             each.send(json.dumps({"text": LONG}))
-        until(lambda: server.service.batcher.engine.in_flight == 3)
+        until(lambda: server.service.in_flight == 3)
         server.stop()
         post.join()
         reply, last = receive(client), receive(client)
@@ -133,3 +133,15 @@ def test_memory_follows_the_open_sentences_and_comes_back(monkeypatch):
     assert touched() <= 128
     alone.push("Eins zwei drei")
     assert run(engine, waiting[0].push("vier fünf", True)) == alone.push("vier fünf", final=True) != []
+
+
+def test_a_late_draft_gives_way_only_to_another_stream(learned, slow, monkeypatch):
+    monkeypatch.setattr("laf_hf.serve.connection._DRAFT_SECONDS", 0)
+    message = {"text": "eins zwei drei vier", "tentative": "fünf"}
+    with served(learned) as server, server.stream() as first, server.stream() as second, server.stream() as heavy:
+        alone = ask(first, **message)
+        slow.clear()
+        heavy.send(json.dumps({"text": LONG}))
+        assert slow.wait(60)
+        assert alone["draft"] and ask(second, **message) == alone | {"draft": "", "draft_skipped": True}
+        assert ask(second, final=True) == ask(first, final=True)

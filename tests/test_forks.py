@@ -14,7 +14,7 @@ from transformers import SuppressTokensLogitsProcessor
 
 from laf_hf import AsyncTranslator
 from laf_hf.backends.native.backend import NativeBackend
-from laf_hf.backends.native.passes import Passes
+from laf_hf.backends.native.decoder import Decoder
 from laf_hf.policies import Action, Policy
 from laf_hf.text.words import join_words
 
@@ -48,9 +48,9 @@ def test_a_copy_works(learned, make):
 
 
 def test_a_draft_decodes_only_what_is_not_committed(learned, monkeypatch):
-    stream, passes, decode = learned.stream(wait_k=2, segmentation="manual"), [], Passes.decode
+    stream, passes, decode = learned.stream(wait_k=2, segmentation="manual"), [], Decoder.run
     stream.push("eins zwei drei vier fünf sechs")
-    monkeypatch.setattr(Passes, "decode", lambda *arguments: passes.append(1) or decode(*arguments))
+    monkeypatch.setattr(Decoder, "run", lambda *arguments: passes.append(1) or decode(*arguments))
     assert stream.draft() == "six"
     assert len(passes) == len(learned.tokenizer("six")["input_ids"])
 

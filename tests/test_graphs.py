@@ -2,20 +2,27 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
+from copy import deepcopy
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import originals
 import pytest
+import stock
 import torch
 import toy
 
 from laf_hf import Translator
+from laf_hf.backends.llama_graph import GraphCache, llama_program
 from laf_hf.backends.native.backend import NativeBackend
-from laf_hf.backends.native.onnx.graph import Graph
+from laf_hf.backends.native.onnx.graph import Caller, Graph
 from laf_hf.backends.native.onnx.int8 import Int8Graph
 from laf_hf.backends.native.onnx.passes import GraphPasses
+from laf_hf.repair.punctuator import _PROGRAMS, bundled_punctuator
 
 pytestmark = pytest.mark.usefixtures("model_alone")
 GERMAN = [source for source, _ in toy.pairs(7, seed=3)]
@@ -46,10 +53,12 @@ def agree(monkeypatch):
     return check
 
 
-def multiplied(inputs, weight, signed=True):
+def multiplied(inputs, weight, signed=True, bias=None):
+    """Unless `signed`, the inputs go through a layer that only adds `bias`, and a ReLU."""
     graph = Int8Graph()
-    result = graph.product(graph.factor(graph.input("x"), signed), weight)
-    return graph.program([result])({"x": inputs.numpy()})[0]
+    factor = graph.factor(graph.input("x", 2))
+    result = graph.product(factor if signed else graph.rectified(factor, torch.eye(inputs.shape[1]), bias), weight)
+    return torch.from_numpy(graph.program([result])({"x": inputs.numpy()})[0])
 
 
 @pytest.mark.parametrize(
@@ -72,14 +81,15 @@ def test_a_causal_graph_reads_a_task_prefix(agree, pretrained):
     agree(translator, ENGLISH, SETTINGS[:1])
 
 
-@pytest.mark.parametrize("signed", [True, False])
-def test_a_product_is_close_and_each_row_has_its_own_scale(signed):
+@pytest.mark.parametrize(("signed", "bias"), [(True, None), (False, None), (False, torch.full([64], -1e-4))])
+def test_a_product_is_close_and_each_row_has_its_own_scale(signed, bias):
     torch.manual_seed(0)
     weight, inputs = torch.randn(48, 64), torch.randn(4, 64) * torch.tensor([[1e-3], [1], [1e4], [0]])
-    inputs = inputs if signed else inputs.relu()
-    exact, found = inputs @ weight.T, multiplied(inputs, weight, signed)
+    inputs = torch.cat([inputs, -inputs.abs()])
+    exact = (inputs if signed else (inputs if bias is None else inputs + bias).relu()) @ weight.T
+    found = multiplied(inputs, weight, signed, bias)
     assert ((found - exact).norm(dim=1) <= 0.025 * exact.norm(dim=1)).all()
-    assert torch.equal(found[:1], multiplied(inputs[:1], weight, signed))
+    assert torch.equal(found[:1], multiplied(inputs[:1], weight, signed, bias))
 
 
 @pytest.mark.parametrize("signed", [True, False])
@@ -93,18 +103,31 @@ def test_logits_keep_their_differences_beside_a_huge_channel():
     sizes = torch.tensor([300.0, *[1] * 63])
     states, weight = torch.randn(8, 64) * sizes, torch.randn(200, 64) / sizes + 5
     graph = Int8Graph()
-    [found] = graph.program([graph.logits(graph.input("x"), sizes, weight, None)])({"x": states.numpy()})
+    program = graph.program([graph.logits(graph.input("x", 2), sizes, weight, None)])
+    found = torch.from_numpy(program({"x": states.numpy()})[0])
     exact = states @ weight.T
     assert (found - exact).std(1).max() < 0.03 * exact.std(1).min() < (multiplied(states, weight) - exact).std(1).min()
 
 
 def test_a_program_updates_in_place_and_its_results_outlive_later_runs():
     graph = Graph()
-    table = graph.node("ScatterND", graph.input("table"), [[1]], graph.input("new"))
-    program, memory = graph.program([graph.node("Neg", table)], {"table": table}), np.zeros(2, dtype=np.float32)
-    results = [program({"table": memory, "new": np.float32([value])})[0] for value in (1, 2, 3)]
-    assert [result.tolist() for result in results] == [[0, -1], [0, -2], [0, -3]]
-    assert memory.tolist() == [0, 3]
+    table = graph.node("ScatterND", graph.input("table", 2), [[1]], graph.input("new", 2))
+    call = Caller(graph.program([graph.node("Neg", table)], {"table": table}))
+    memory = np.zeros((1, 1, 2), dtype=np.float32)
+    results = [call({"new": np.float32([[value]])}, {"table": memory}, [(2, 1)])[0] for value in (1, 2, 3)]
+    assert [result.ravel().tolist() for result in results] == [[0, -1], [0, -2], [0, -3]]
+    assert memory.ravel().tolist() == [0, 3]
+
+
+def test_a_loaded_model_runs_on_a_graph_that_follows_its_weights():
+    loaded = Translator.from_pretrained(toy.FORMAT_1)
+    assert isinstance(loaded.runtime.backend().decoder.passes, GraphPasses)
+    before, model = loaded.translate(GERMAN), loaded.model
+    assert before == Translator(model, loaded.tokenizer).translate(GERMAN) == deepcopy(loaded).translate(GERMAN)
+    model.model.decoder[0].ffn_out.weight.data *= -20
+    assert before != loaded.translate(GERMAN) == Translator(model, loaded.tokenizer).translate(GERMAN)
+    model.double()
+    assert loaded.translate(GERMAN) == Translator(model, loaded.tokenizer).translate(GERMAN)
 
 
 def test_a_trained_model_keeps_its_words_and_saves_its_exact_weights(learned, tmp_path):
@@ -146,3 +169,67 @@ def test_the_runtime_stores_no_device_id(tmp_path):
     command = [sys.executable, "-c", code, toy.ROOT / "laf_hf" / "backends" / "native" / "onnx" / "__init__.py"]
     subprocess.run(command, env=environment | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True}),
+        ("qwen2", {}),
+        ("qwen3", {}),
+        ("mistral", {"sliding_window": None}),
+    ],
+)
+def test_an_llms_graph_is_its_stock_class(kind, settings, monkeypatch):
+    monkeypatch.setattr("laf_hf.backends.llama_graph._FIRST_CAPACITY", 4)
+    monkeypatch.setitem(stock.LLMS, kind, stock.LLMS.get(kind, stock.LLMS["llama"]))
+    model, _ = stock.llm(kind, **settings)
+    model.set_attn_implementation("eager")
+    cache, ids, draws = GraphCache(model, llama_program(model)), [], random.Random(0)
+    for _ in range(12):
+        ids = ids[: draws.randrange(len(ids) // 2, len(ids) + 1)] + draws.choices(range(300), k=draws.randint(1, 9))
+        count = draws.randint(1, min(3, len(ids)))
+        cache.fork().run([7] * 30, 1, 0)
+        cache = cache.fork() if draws.random() < 0.3 else cache
+        found, exact = (
+            cache.run(ids, count, 0),
+            model(torch.tensor([ids]), output_attentions=True, output_hidden_states=True),
+        )
+        close = partial(torch.testing.assert_close, atol=2e-4, rtol=1e-4)
+        close(found["logits"], exact.logits[:, -count:])
+        close(found["hidden_states"][-1], exact.hidden_states[-1][:, -count:])
+        close(found["attentions"][0][0, 0, -count:], torch.cat(exact.attentions[2:]).mean((0, 1))[-count:])
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_a_loaded_llm_gives_the_words_of_its_stock_class(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("laf_hf.nn.linear._MANY_WEIGHTS", 1)
+    built, runs, run = stock.translator(*stock.llm(kind)), [], GraphCache.run
+    monkeypatch.setattr(GraphCache, "run", lambda *arguments, **_: runs.append(1) or run(*arguments))
+    built.save_pretrained(tmp_path)
+    loaded = Translator.from_pretrained(tmp_path)
+    assert loaded.translate(ENGLISH[:2], num_beams=2) == built.translate(ENGLISH[:2], num_beams=2)
+    assert bool(runs) == (kind == "llama") and type(loaded.model.lm_head) is not torch.nn.Linear
+    passes = stock.inputs_of(loaded.model)
+    assert loaded.translate(ENGLISH[0]) == built.translate(ENGLISH[0]) and passes  # a hook is called
+
+
+@pytest.mark.parametrize("language", ["en", "de"])
+def test_a_punctuators_graph_is_its_network(language):
+    punctuator, words = (
+        bundled_punctuator(language),
+        "so this is what we did und dann haben wir supercalifragilistic".split() * 5,
+    )
+    for size, count in ((1, 1), (7, 3), (55, 4)):
+        found = punctuator.estimate(words[:size], count)
+        assert _PROGRAMS[punctuator] is not None
+        with mock.patch.dict(_PROGRAMS, {punctuator: None}):
+            for ours, exact in zip(found, punctuator.estimate(words[:size], count), strict=True):
+                assert [*ours.marks, *ours.cases] == pytest.approx([*exact.marks, *exact.cases], abs=1e-4)
+
+
+def test_a_program_keeps_weights_of_its_own():
+    graph, table = Graph(), torch.ones(64, 64)
+    program = graph.program([graph.node("Gather", table, graph.input("rows", 1, integers=True))])
+    table.zero_()
+    assert program({"rows": np.arange(64)})[0].all()

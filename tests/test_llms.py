@@ -83,7 +83,8 @@ def test_a_read_computes_nothing_that_comes_before_the_newest_words(kind):
     assert "one zero one" not in "".join(texts)
 
 
-def test_each_position_of_a_whole_sentence_is_computed_once_and_the_instruction_is_kept():
+def test_each_position_of_a_whole_sentence_is_computed_once_and_the_instruction_is_kept(monkeypatch):
+    monkeypatch.setattr("laf_hf.decoding.lookahead.Lookahead.guess", lambda *_: [])
     model, tokenizer = stock.llm("llama")
     translator, passes = stock.translator(model, tokenizer), stock.inputs_of(model)
     translator.config.max_length_ratio, translator.config.max_length_margin = 0, 7

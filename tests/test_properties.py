@@ -213,4 +213,4 @@ def test_a_room(copier):
 
     with served(copier, max_rooms=10**4) as server:
         run_state_machine_as_test(InARoom, settings=settings(BUDGET, max_examples=20))
-        until(lambda: server.service.streams == server.service.batcher.engine.in_flight == 0)
+        until(lambda: server.service.streams == server.service.in_flight == 0)

@@ -102,7 +102,7 @@ def test_a_speaker_may_reconnect_after_any_message(bundled, text, seed):
                     assert text is BARE or found == expected
         for lang in ("de", "en"):
             assert server.transcript(room, lang).split() == server.transcript(whole, lang).split()
-        until(lambda: server.service.batcher.engine.in_flight == 0)
+        until(lambda: server.service.in_flight == 0)
 
 
 def test_under_another_policy_the_shown_words_are_forced(bundled):
@@ -143,13 +143,17 @@ def test_a_multilingual_model_gets_a_language_on_demand_and_translates_each_once
         Translator.from_pretrained(pretrained("flan"), source_lang="en", target_lang=code) for code in ("de", "fr")
     )
     text = "One two three. Four five six."
-    with served(german) as server, server.speaker(room := server.room("fra_Latn", "de", "fr")) as speaker:
+    with (
+        served(german, lanes=2) as server,
+        server.stream(),
+        server.speaker(room := server.room("fra_Latn", "de", "fr")) as speaker,
+    ):
         assert room["target_langs"] == ["fr", "de"]
         with ExitStack() as stack:
             for lang in ("de", "fr") * 3:
                 stack.enter_context(server.viewer(room, lang))
             ask(speaker, text="One two three. Four")
-            assert [engine.in_flight for engine in server.service.batcher.engines] == [1, 1]
+            assert [engine.in_flight for engine in server.service.lanes[1].engines] == [1, 1]
         ask(speaker, text="five six.", final=True)
         found = [server.transcript(room, code) for code in ("de", "fr")]
         assert found == [sentences(translator, text) for translator in (german, french)] and found[0] != found[1]

@@ -38,7 +38,7 @@ def metrics(server):
 
 
 def is_empty(server):
-    return server.service.streams == server.service.batcher.engine.in_flight == 0
+    return server.service.streams == server.service.in_flight == 0
 
 
 def denial(server, **options):
@@ -63,18 +63,19 @@ def test_streams_share_steps_and_each_equals_its_solo_run(model, bundled, pretra
     batches, score = [], NativeBackend.score
 
     def watched(backend, slots, *rest):
-        batches.append((len(slots), threading.current_thread().name))
+        batches.append((len(slots), threading.current_thread()))
         return score(backend, slots, *rest)
 
     monkeypatch.setattr(NativeBackend, "score", watched)
-    with served(translator) as server, ExitStack() as stack:
+    with served(translator, lanes=2) as server, ExitStack() as stack:
         clients, draws = [stack.enter_context(server.stream(**setting)) for setting in settings], random.Random(0)
         for place in range(len(words)):
             for client, talk in zip(clients, talks, strict=True):
                 client.send(json.dumps({"text": talk[place], "tentative": "Hund" if draws.random() < 0.1 else None}))
         assert [[receive(client)["words"] for _ in words] for client in clients] == expected
-        assert isinstance(server.service.batcher.engine.backend.decoder.passes, GraphPasses) == (model != "mma")
-    assert max(batches)[0] > 1 and {thread for _, thread in batches} == {"laf-batcher"}
+        assert isinstance(server.service.lanes[0].engine.backend.decoder.passes, GraphPasses) == (model != "mma")
+    sizes, threads = map(set, zip(*batches, strict=True))
+    assert max(sizes) > 1 and [thread.name for thread in threads] == ["laf-batcher"] * 2
 
 
 def test_the_protocol(server):
@@ -161,7 +162,7 @@ def test_a_dropped_connection_frees_its_rows(server):
             ask(lost, text="acht")
             lost.send(json.dumps({"text": "eins " * 150, "tentative": "zwei " * 150}))
             lost.socket.shutdown(socket.SHUT_RDWR)
-        until(lambda: (server.service.streams, server.service.batcher.engine.in_flight) == (1, 0))
+        until(lambda: (server.service.streams, server.service.in_flight) == (1, 0))
         assert said(ask(good, text="eins zwei", final=True)) == "one two"
 
 
@@ -176,7 +177,7 @@ def test_a_slow_reader_is_dropped_and_harms_nobody(learned, monkeypatch):
                 slow.send("x")
             assert said(ask(good, text="eins zwei", final=True)) == "one two"
             until(lambda: metrics(server)["laf_refusals_total", "slow_reader"])
-            until(lambda: (server.service.streams, server.service.batcher.engine.in_flight) == (1, 0))
+            until(lambda: (server.service.streams, server.service.in_flight) == (1, 0))
 
 
 def test_an_idle_stream_is_flushed_and_a_full_server_refuses(learned):

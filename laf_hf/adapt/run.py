@@ -75,7 +75,7 @@ def adapt(translator: Translator, job: Adaptation, fitter: Fitter) -> None:
     whole = [sentence for fields in found if (sentence := WholeSentence(*fields)).cuts]
     config.pace = round(sum(len(item.cuts) + 1 for item in whole) / max(1, sum(item.target_units for item in whole)), 2)
     if has_future:
-        learn_future(runtime.model, translator.tokenizer.unk_token_id, FUTURE_VECTORS, whole, job.steps, fitter)
+        learn_future(translator.model, translator.tokenizer.unk_token_id, FUTURE_VECTORS, whole, job.steps, fitter)
 
     texts = sentences.train[: _STREAMS_A_STEP * job.steps]
     drafts = results.of("drafts", "Streaming", texts, partial(labelled_drafts, runtime, seed=job.seed))

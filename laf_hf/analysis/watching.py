@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from laf_hf.backends.base import Needs, Prompt, Scores, Slot
 from laf_hf.backends.native.backend import NativeBackend
-from laf_hf.backends.native.decoder import Decoded
+from laf_hf.backends.native.passes import Batch, Decoded
 from laf_hf.nn.attention_maps import recording
 
 
@@ -42,11 +41,12 @@ class WatchedBackend(NativeBackend):
         self._starts = dict(zip(slots, starts, strict=True))
         return super().score(slots, targets, starts, needs)
 
-    def run_pass(self, slots: list[Slot], ids: Tensor, positions: Tensor, needs: Sequence[Needs]) -> Decoded:
+    def run_pass(self, batch: Batch, asked: list[int], needs: Sequence[Needs]) -> Decoded:
         with recording(self._modules) as maps:
-            decoded = super().run_pass(slots, ids, positions, needs)
+            decoded = super().run_pass(batch, asked, needs)
         means = torch.stack(list(maps.values())).float().mean((0, 2)).cpu().numpy()
-        for slot, rows, places in zip(slots, means, positions.expand_as(ids).tolist(), strict=True):
+        slots = batch.slots
+        for slot, rows, places in zip(slots, means, batch.positions.tolist(), strict=True):
             for weights, position in zip(rows, places, strict=True):
                 if position >= self._starts[slot]:  # earlier ones are only replayed
                     self.attention[slot][position] = self._split(slot, weights, self.source.read_keys[slots].max())

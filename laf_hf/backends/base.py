@@ -101,12 +101,14 @@ class Backend(ABC):
 
     Attributes:
         replays: A READ changes the states of the target so far, so the next `score` computes them all again.
+        takes_back_freely: To score a wrong guess costs no more than its own tokens.
         batch_size: How many sentences are worth decoding together.
         most_tokens: From the source tokens read to the most target tokens that may be written.
         risk: From a drafted unit's signals to its risk, if the model has a risk head.
     """
 
     replays = True
+    takes_back_freely = False
     batch_size = 1
     risk: Callable[[np.ndarray], float] | None = None
 

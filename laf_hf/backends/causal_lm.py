@@ -7,7 +7,7 @@ from typing import Any, Self
 from laf_hf.backends.base import Context, Needs, Prompt, Scores, Slot, Source
 from laf_hf.backends.preambles import THINKING, preamble_pattern
 from laf_hf.backends.prefaces import preface
-from laf_hf.backends.prefix_cache import PrefixCache, Traits
+from laf_hf.backends.prefix_cache import PrefixCache, Rewind, Traits
 from laf_hf.backends.prompt_ids import PromptTokenizer
 from laf_hf.backends.prompts import END_OF_THINKING
 from laf_hf.backends.stock import StockBackend, last_scores
@@ -32,7 +32,10 @@ class _State:
 
 
 class CausalLMBackend(StockBackend[_State]):
-    """A READ puts new tokens in the middle of the input, so all that follows them is computed again."""
+    """A READ puts new tokens in the middle of the input, so all that follows them is computed again.
+
+    `new_cache` makes a `PrefixCache`, or something that works like one.
+    """
 
     def __init__(
         self,
@@ -42,17 +45,16 @@ class CausalLMBackend(StockBackend[_State]):
         render: Callable[[Prompt], PromptTokenizer],
         tokenizer: Any,
         traits: Traits,
+        new_cache: Callable[[], Any],
     ) -> None:
         super().__init__(model, config, vocabulary, render)
-        self._tokenizer, self._traits = tokenizer, traits
+        self._tokenizer, self._new_cache = tokenizer, new_cache
+        self.takes_back_freely = traits.rewind is Rewind.CROP
         self._preface_tokens = config.preface_capacity
         self._spare: PrefixCache | None = None  # the last sentence's, which starts with the same instruction
 
-    def new_cache(self) -> PrefixCache:
-        return PrefixCache(self.model, self._traits)
-
     def open(self, prompt: Prompt) -> Slot:
-        cache, self._spare = self._spare or self.new_cache(), None
+        cache, self._spare = self._spare or self._new_cache(), None
         return self._seat(_State(prompt, self._render(prompt), cache))
 
     def fork(self, slot: Slot, origin: Self | None = None) -> Slot:
@@ -89,7 +91,7 @@ class CausalLMBackend(StockBackend[_State]):
         size = len(prompt.ids) + len(answer)
         layers = [layer for layer in output.get("attentions") or () if layer is not None and layer.shape[-1] == size]
         aligning = layers[len(layers) // 2 :]  # the earlier ones hardly follow the source: see docs/llms.md
-        return last_scores(count, prompt, output.logits, output.get("hidden_states"), aligning, needs)
+        return last_scores(count, prompt, output["logits"], output.get("hidden_states"), aligning, needs)
 
     def _next_preamble(self, state: _State, first_token: int) -> list[int]:
         """Follow the answer for as long as it may be a preamble, and return it if it is. Most stop at one token."""

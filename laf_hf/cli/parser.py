@@ -8,7 +8,7 @@ from laf_hf.evaluation.conventions import CONVENTIONS, TOKENIZERS
 from laf_hf.evaluation.instances import UNITS
 from laf_hf.policies.plugins import named_policy
 from laf_hf.policies.selection import POLICY_NAMES
-from laf_hf.runtime.native import QUANTIZATIONS
+from laf_hf.runtime.graphs import QUANTIZATIONS
 from laf_hf.talk.options import SENTENCE_PAUSE, Options
 from laf_hf.targets import load_translators
 from laf_hf.translator import Translator

@@ -16,12 +16,15 @@ import torch
 from laf_hf.cli.parser import add_asr, add_options, add_policy, load_targets, model_parser
 from laf_hf.errors import InputError
 from laf_hf.policies.selection import select_policy
+from laf_hf.runtime.base import Runtime
+from laf_hf.runtime.native import NativeRuntime
 from laf_hf.speech import Whisper
 from laf_hf.talk.options import Options
 from laf_hf.targets import by_target, glossaries_for
 from laf_hf.translator import Translator
 
 _NEEDED = ("fastapi", "prometheus_client", "segno", "uvicorn", "websockets")
+_LEAST_WEIGHTS_FOR_LANES, _MOST_LANES = 30_000_000, 64
 _DEFAULT_STORE = "laf-rooms.sqlite"
 _LIMIT_HELP = {
     "max_streams": "open streams and requests",
@@ -51,16 +54,19 @@ def run(argv: list[str]) -> None:
     if args.public_url:
         origins.append("{0.scheme}://{0.netloc}".format(urlsplit(args.public_url.lower())))
     access = Access(args.host, os.environ.get("LAF_API_KEY") if args.api_key is None else args.api_key, origins)
+    cores = torch.get_num_threads()
     if "OMP_NUM_THREADS" not in os.environ:  # before loading, since a graph keeps the threads that it is made with
-        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # the event loop needs a core
+        torch.set_num_threads(max(1, cores - 1))  # the event loop and a second lane need a core
     store = open_store(args.store or _DEFAULT_STORE, args.keep_days * 24 * 3600, is_lazy=args.store is None)
     translators = by_target(load_targets(args))
     glossaries, targets = glossaries_for(translators, args.glossary, dict(args.glossary_for)), {}
     for code, translator in translators.items():
         policy = select_policy(translator.config, args.policy, args.wait_k, args.threshold)
         options = Options("manual", args.repair, args.guards, glossaries[code], args.sentence_pause)
-        targets[code] = Target.of(translator, policy, options)
-    service = Service(targets, limits, args.asr and Whisper.from_pretrained(args.asr, device=args.device))
+        targets[code] = Target(translator, policy, options)
+    recogniser = args.asr and Whisper.from_pretrained(args.asr, device=args.device)
+    lanes = args.lanes or (2 if cores > 1 and _gains_by_lanes(next(iter(translators.values())).runtime) else 1)
+    service = Service(targets, limits, recogniser, lanes)
     if service.recogniser is not None:
         service.recogniser.listen(service.source_lang)  # it refuses a language that it does not know
     _allow_many_sockets()
@@ -69,6 +75,15 @@ def run(argv: list[str]) -> None:
     with socket.create_server((args.host, args.port), family=family) as listener:
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again after a clean stop
         Server(service, access, Rooms(service, store, args.public_url)).run_on(listener)
+
+
+def _gains_by_lanes(runtime: Runtime) -> bool:
+    """Lanes share Python's lock, which a small model needs most of the time. A stock model takes one pass at a time."""
+    return (
+        isinstance(runtime, NativeRuntime)
+        and runtime.model.device.type == "cpu"
+        and runtime.model.num_parameters() >= _LEAST_WEIGHTS_FOR_LANES
+    )
 
 
 def _allow_many_sockets() -> None:
@@ -101,6 +116,8 @@ def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
     parser.add_argument("--api-key", metavar="KEY", help="require it (default: LAF_API_KEY, which `ps` does not show)")
     parser.add_argument("--allow-origin", nargs="+", action="extend", default=[], metavar="URL", help="other pages")
+    text = "threads that decode (default: 2 for a pretrained translator on a CPU with several cores, otherwise 1)"
+    parser.add_argument("--lanes", type=int, metavar="N", help=text)
     for name, text in _LIMIT_HELP.items():
         options = {"type": limits[name].type, "default": limits[name].default, "metavar": "N"}
         parser.add_argument(_flag(name), help=f"the limit on {text} (default: %(default)s)", **options)
@@ -112,6 +129,8 @@ def _parse(argv: list[str], limits: dict[str, Any]) -> Namespace:
         raise InputError("--max-backlog-bytes must be at least --max-message-bytes")
     if args.public_url and not args.public_url.lower().startswith(("http://", "https://")):
         raise InputError(f"--public-url must begin with http:// or https://, not {args.public_url!r}")
+    if args.lanes is not None and not 1 <= args.lanes <= _MOST_LANES:
+        raise InputError(f"--lanes must be from 1 to {_MOST_LANES}, not {args.lanes}")
     if not 0 <= args.port < 2**16:
         raise InputError(f"--port must be from 0 to 65535, not {args.port}")
     return args

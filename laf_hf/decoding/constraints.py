@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from laf_hf.decoding.sentence import Sentence
 from laf_hf.text.vocabulary import Vocabulary
+
+_FEW_ROWS = 4
+_LOWEST_LOG = np.float32(-80)  # below this, exp takes a slow path
 
 
 class Constraints:
@@ -19,10 +24,11 @@ class Constraints:
 
     def apply(self, scores: Tensor, must_start_word: Sequence[bool]) -> None:
         """Rule out tokens of scores [N, V], in place."""
-        banned, _, start_bias = self._tensors(scores.device)
-        scores.index_fill_(1, banned, -torch.inf)
+        banned, _, start_bias = self._tables(scores)
+        view: Any = scores.numpy() if _is_small(scores) else scores
+        view[:, banned] = -torch.inf
         if rows := [index for index, must in enumerate(must_start_word) if must]:
-            scores[rows if len(rows) < len(scores) else ...] += start_bias
+            view[rows if len(rows) < len(scores) else ...] += start_bias
 
     def process(self, sentence: Sentence, target: list[int], scores: Tensor) -> None:
         """Apply a sentence's bans and processors to the scores [V] after `target`, in place.
@@ -34,14 +40,35 @@ class Constraints:
         for processor in sentence.settings.processors:
             scores.copy_(processor(ids, scores[None])[0])
 
-    def boundary_probabilities(self, probabilities: Tensor) -> Tensor:
-        """Probabilities [N, V] to the probability [N] that the word before has ended."""
-        if not self._vocabulary.peeks:
-            return probabilities.new_ones(len(probabilities))
-        return probabilities @ self._tensors(probabilities.device)[1]
+    def best(self, scores: Tensor, with_probabilities: bool) -> list[list[Any]]:
+        """Each row's best token. If asked, also its probability, and the probability that the word before has ended."""
+        # NumPy's argmax is several times faster than torch's.
+        found = [scores.numpy().argmax(-1) if scores.is_cpu else scores.argmax(-1)]
+        if with_probabilities:
+            starts = self._tables(scores)[1]
+            if _is_small(scores):
+                odds = scores.numpy() - scores.numpy().max(-1, keepdims=True)
+                total = np.exp(odds.clip(_LOWEST_LOG, None, out=odds), out=odds).sum(-1)
+                found += [1 / total, np.einsum("nv,v->n", odds, starts) / total]
+            else:
+                probabilities = scores.softmax(-1)
+                found += [probabilities.amax(-1), probabilities @ starts]
+        return [values.tolist() for values in found[: 2 + self._vocabulary.peeks]]
+
+    def _tables(self, scores: Tensor) -> Sequence[Any]:
+        return self._tensors(None if _is_small(scores) else scores.device)
 
 
-def _tensors(vocabulary: Vocabulary, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The banned ids; 1 at each token that starts a word and 0 elsewhere, [V]; and the logarithm of that."""
-    starts = torch.as_tensor(vocabulary.target.boundaries).to(device, torch.float32)
-    return torch.tensor(vocabulary.banned_ids, dtype=torch.long, device=device), starts, starts.log()
+def _is_small(scores: Tensor) -> bool:
+    """Then NumPy does the work in less time than torch takes to start on it."""
+    return len(scores) <= _FEW_ROWS and scores.is_cpu
+
+
+def _tensors(vocabulary: Vocabulary, device: torch.device | None) -> Sequence[Any]:
+    """The banned ids; 1 at each token that starts a word and 0 elsewhere, [V]; and the logarithm of that.
+
+    With no device they are NumPy's.
+    """
+    starts = torch.as_tensor(vocabulary.target.boundaries).to(device or "cpu", torch.float32)
+    tensors = torch.tensor(vocabulary.banned_ids, dtype=torch.long, device=starts.device), starts, starts.log()
+    return tensors if device else [tensor.numpy() for tensor in tensors]

@@ -1,6 +1,7 @@
 """The decoding step that serves `generate`, streams and evaluation."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from laf_hf.decoding.constraints import Constraints
 from laf_hf.decoding.lookahead import Lookahead, Scored
 from laf_hf.decoding.sentence import Phase, Sentence
 from laf_hf.decoding.target import Proposal
+
+_FEW_SENTENCES = 3
 
 
 class Engine:
@@ -48,9 +51,11 @@ class Engine:
     @torch.inference_mode()
     def step(self) -> bool:
         """Let each sentence READ, then propose one token to each that can go on. Returns False if none could."""
+        reading = Phase.READING  # most of a server's sentences wait for a word, and must cost next to nothing
+        awake = [item for item in self._sentences.values() if not (item.source.is_dry and item.phase is reading)]
         # In the order of their slots, since a backend may read the caches of adjacent slots without a copy.
-        everyone = [sentence for _, sentence in sorted(self._sentences.items())]
-        active = [sentence for sentence in everyone if not sentence.is_put_off and _guarded(sentence, sentence.read)]
+        awake.sort(key=attrgetter("slot"))
+        active = [sentence for sentence in awake if not sentence.is_put_off and _guarded(sentence, sentence.read)]
         self._encode(active)
         for sentence in active:
             if sentence.settings.num_beams > 1 and sentence.source.finished and not sentence.is_forced:
@@ -58,9 +63,9 @@ class Engine:
         if drafting := [sentence for sentence in active if sentence.phase in (Phase.DRAFTING, Phase.CHECKING_STOP)]:
             for sentence, proposal in zip(drafting, self._propose(drafting), strict=True):
                 if sentence.error is None:
-                    self._lookaheads[sentence.slot].note_proposal(len(sentence.target.tokens), proposal.token)
+                    self._lookaheads[sentence.slot].note_proposal(sentence.target.tokens, proposal.token)
                     _guarded(sentence, sentence.take, proposal)
-        for sentence in everyone:
+        for sentence in awake:
             if sentence.phase is Phase.FINISHED and not sentence.may_be_rewound:
                 self.leave(sentence)
         return bool(active)
@@ -88,30 +93,26 @@ class Engine:
                 _guarded(sentence, self._constraints.process, sentence, sentence.target.tokens, logits[index])
             if sentence.settings.keeps_scores or "distribution" in sentence.asks:
                 kept[index] = logits[index].clone()
-        # NumPy's argmax is several times faster than torch's.
-        tokens = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
-        if not any("probability" in sentence.asks for sentence in sentences):
-            return list(map(Proposal, tokens.tolist(), signals, kept))
-        probabilities = logits.softmax(-1)
-        chosen = probabilities.gather(1, tokens[:, None])[:, 0]
-        boundaries = self._constraints.boundary_probabilities(probabilities)
-        return list(map(Proposal, tokens.tolist(), signals, kept, chosen.tolist(), boundaries.tolist()))
+        tokens, *probabilities = self._constraints.best(logits, any("probability" in item.asks for item in sentences))
+        return list(map(Proposal, tokens, signals, kept, *probabilities))
 
     def _next_scores(self, sentences: list[Sentence]) -> Scores:
         """The scores of each sentence's next position: from its lookahead if that has them, else from the backend."""
         known: dict[Slot, Scored] = {}
-        slots, targets, starts, needs = [], [], [], []
+        slots, targets, starts, needs, backend = [], [], [], [], self.backend
+        # Many sentences fill a pass by themselves.
+        is_cheap = backend.replays and backend.takes_back_freely and len(sentences) <= _FEW_SENTENCES
         for sentence in sentences:
             lookahead, tokens = self._lookaheads[sentence.slot], sentence.target.tokens
             if scored := lookahead.take(tokens):
                 known[sentence.slot] = scored
             else:
                 slots.append(sentence.slot)
-                targets.append(tokens + lookahead.guess(len(tokens), self.backend.vocabulary.end_ids))
+                targets.append(tokens + lookahead.guess(tokens, backend.vocabulary.end_ids, is_cheap))
                 starts.append(len(tokens))
                 needs.append(sentence.needs)
         if slots:
-            scores = self.backend.score(slots, targets, starts, needs)
+            scores = backend.score(slots, targets, starts, needs)
             if not known and len(scores.signals) == len(slots):
                 return scores  # the usual step, which needs no copy
             positions = zip(*scores, strict=True)

@@ -1,8 +1,8 @@
-"""Scoring a guess at the next tokens in the pass that a READ makes necessary anyway."""
+"""Scoring a guess at the next tokens in a pass that is necessary anyway."""
 
 from collections import deque
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -10,34 +10,49 @@ from laf_hf.backends.base import Signals
 
 Scored = tuple[Tensor, Signals]  # of one position, with logits [V]
 
+_FIRST_REACH, _LONGEST_REACH = 2, 16  # tokens
+
 
 @dataclass
 class Lookahead:
-    """After a READ the model often proposes what it did before, and a pass costs little more for a few more tokens.
+    """The model often proposes what it did before, and a pass costs little more for a few more tokens.
 
-    So the old proposals ride along. The scores behind them are used only while the target does follow the guess,
-    which makes the result the same as without it.
+    So after a READ the old proposals ride along. Where the new ones part from them, the model often finds back to old
+    words, so the next guess is what last followed the target's newest tokens. The scores behind a guess are used only
+    while the target does follow it, which makes the result the same as without it.
     """
 
     _proposed: list[int] = field(default_factory=list)  # the latest proposal at each target position
+    # What was last proposed after one token, and after two. Forks share it, so each draft repairs the one before.
+    _following: dict[tuple[int, ...], int] = field(default_factory=dict)
     _ready: deque[tuple[int, int, Scored]] = field(default_factory=deque)  # for a target of this size and last token
     _has_read: bool = False
+    _reach: int = _FIRST_REACH  # it grows while guesses hold
 
     def fork(self) -> "Lookahead":
-        return Lookahead(list(self._proposed), deque(self._ready), self._has_read)
+        return replace(self, _proposed=list(self._proposed), _ready=deque(self._ready))
 
     def note_read(self) -> None:
         self._ready.clear()
-        self._has_read = True
+        self._has_read, self._reach = True, _FIRST_REACH
 
-    def note_proposal(self, position: int, token: int) -> None:
-        if self._proposed[position : position + 1] != [token]:
-            self._proposed[position:] = [token]
+    def note_proposal(self, target: list[int], token: int) -> None:
+        self._following[tuple(target[-2:])] = self._following[tuple(target[-1:])] = token
+        if self._proposed[len(target) : len(target) + 1] != [token]:
+            self._proposed[len(target) :] = [token]
 
-    def guess(self, position: int, end_ids: Collection[int]) -> list[int]:
-        """The tokens to score from `position` on. There are none unless this is the first pass after a READ."""
+    def guess(self, target: list[int], end_ids: Collection[int], is_cheap: bool) -> list[int]:
+        """The tokens to score after `target`. Unless they are cheap, only the first pass after a READ has any."""
         has_read, self._has_read = self._has_read, False
-        return [token for token in self._proposed[position:] if token not in end_ids] if has_read else []
+        if has_read and (old := [token for token in self._proposed[len(target) :] if token not in end_ids]):
+            return old
+        tokens, following = target[-2:], self._following
+        for _ in range(self._reach if is_cheap else 0):
+            token = following.get(tuple(tokens[-2:]), following.get(tuple(tokens[-1:])))
+            if token is None or token in end_ids:
+                break
+            tokens.append(token)
+        return tokens[len(target[-2:]) :]
 
     def keep(self, position: int, guess: list[int], scored: Iterable[Scored]) -> None:
         """`scored` holds what follows each token of a guess that begins at `position`."""
@@ -50,6 +65,9 @@ class Lookahead:
             return None
         size, last, scored = self._ready.popleft()
         if size == len(target) and last == target[-1]:
+            if not self._ready:
+                self._reach = min(2 * self._reach, _LONGEST_REACH)
             return scored
         self._ready.clear()
+        self._reach = _FIRST_REACH
         return None

@@ -18,6 +18,7 @@ class Reader:
     Attributes:
         ids, words, finished, unit_of_token, unit_ends, context: As in `Source`.
         chunks: How many have been opened.
+        is_dry: A READ has found nothing, and will not until a chunk is added.
     """
 
     def __init__(self, vocabulary: Vocabulary, supply: Iterator[Chunk] | None = None) -> None:
@@ -27,8 +28,8 @@ class Reader:
         self.unit_of_token: list[int] = []
         self.unit_ends: list[int] = []
         self.context = Context()
-        self.chunks = 0
-        self._marks, self._by_token, self._supply = vocabulary.source, vocabulary.by_token, supply or iter(())
+        self.chunks, self.is_dry = 0, False
+        self._marks, self._by_token, self._supply = vocabulary.source, vocabulary.by_token, supply
         self._arrived: deque[Chunk] = deque()
         self._open = Chunk([])
         self._unread: deque[int] = deque()  # the rest of the open chunk
@@ -53,6 +54,7 @@ class Reader:
 
     def add(self, chunk: Chunk) -> None:
         self._arrived.append(chunk)
+        self.is_dry = False
 
     def fork(self) -> "Reader":
         fork = copy(self)
@@ -88,8 +90,9 @@ class Reader:
                 return False
 
     def _open_next_chunk(self) -> bool:
-        chunk = self._arrived.popleft() if self._arrived else next(self._supply, None)
+        chunk = self._arrived.popleft() if self._arrived else None if self._supply is None else next(self._supply, None)
         if chunk is None:
+            self.is_dry = self._supply is None
             return False
         self.chunks, self._open = self.chunks + 1, chunk
         self._unread.extend(chunk.ids)

@@ -1,6 +1,6 @@
 """Which runtime a model gets: ours, after a conversion if need be, or that of its stock class."""
 
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
 
@@ -69,12 +69,10 @@ def for_target(runtime: Runtime, target_lang: str) -> Runtime:
         model = deepcopy(runtime.model, {id(weight): weight for weight in runtime.model.parameters()})
         model.config.update(asdict(pair))
         other = NativeRuntime(model, tokenizer)
-        if runtime.passes is not None:
-            other.quantize, other.passes = runtime.quantize, copy(runtime.passes)
-            other.passes.network = model.model
+        other.quantize, other.passes = runtime.quantize, runtime.passes
     else:
         other = type(runtime)(runtime.model, tokenizer, prompt)  # type: ignore[call-arg]
-    other.name, other.original = runtime.name, runtime.original
+    other.name, other.original, other.graph = runtime.name, runtime.original, runtime.graph
     return other
 
 

@@ -1,5 +1,7 @@
 """Matrix products in the order that a CPU does fastest."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,6 +13,15 @@ _VERY_FEW_ROWS = 4
 
 def make_linear(inputs: int, outputs: int, bias: bool) -> nn.Linear:
     return (_LargeLinear if inputs * outputs >= _MANY_WEIGHTS else nn.Linear)(inputs, outputs, bias)
+
+
+def use_large_linears(model: nn.Module) -> None:
+    """Give a stock model's large layers our product. Their weights and names stay as they are."""
+    module: Any
+    for module in model.modules():
+        is_plain = type(module) is nn.Linear and type(module.weight) is nn.Parameter and module.weight.is_contiguous()
+        if is_plain and module.weight.numel() >= _MANY_WEIGHTS:
+            module.__class__ = _LargeLinear
 
 
 def large_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

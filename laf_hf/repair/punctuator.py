@@ -3,9 +3,11 @@
 import json
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 from zipfile import BadZipFile
 
 import numpy as np
@@ -31,6 +33,7 @@ _SHAPE = (  # the fields of a BertConfig that are stored
 _MOST_PIECES = 4  # of one word
 # Weights are stored as multiples of this share of their row's spread. Deflate then needs 4 bits for each.
 _STEP = 0.28
+_PROGRAMS: WeakKeyDictionary["Punctuator", Any] = WeakKeyDictionary()  # apart, since they cannot be copied
 
 
 class Estimate(NamedTuple):
@@ -76,8 +79,26 @@ class Punctuator(nn.Module):
         pieces = list(map(self._bare_pieces, words))
         ids = [piece for word in pieces for piece in word][-CONTEXT:]
         firsts = len(ids) - np.cumsum([len(word) for word in reversed(pieces[-count:])])[::-1]
-        marks, cases = (logits[0, firsts.tolist()].softmax(-1).tolist() for logits in self(torch.tensor([ids])))
-        return list(map(Estimate, marks, cases))
+        if program := self._program():
+            [found] = program({"ids": np.array([[self.frame[0], *ids, self.frame[1]]]), "asked": firsts + 1})
+            logits = torch.from_numpy(found[0]).split([len(MARKS), len(CASES)], -1)
+        else:
+            logits = tuple(part[0, firsts.tolist()] for part in self(torch.tensor([ids])))
+        return list(map(Estimate, *(part.softmax(-1).tolist() for part in logits)))
+
+    def train(self, mode: bool = True) -> Self:
+        _PROGRAMS.pop(self, None)  # it holds the weights as they were
+        return super().train(mode)
+
+    def _program(self) -> Any:
+        """None without ONNX Runtime, which is an extra, and while the weights may change."""
+        if self not in _PROGRAMS and not self.training and self.output.weight.is_cpu:
+            _PROGRAMS[self] = None
+            with suppress(ImportError, InputError):
+                from laf_hf.repair.punctuator_graph import punctuator_program
+
+                _PROGRAMS[self] = punctuator_program(self.encoder, self.output)
+        return _PROGRAMS.get(self)
 
     def save(self, folder: str | Path) -> None:
         about = {

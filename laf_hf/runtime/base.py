@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import partial
+from operator import length_hint
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +17,13 @@ from laf_hf.policies.selection import PolicyChoice, select_policy
 from laf_hf.repair.punctuator import Punctuator, bundled_punctuator
 from laf_hf.repair.stages import Means
 from laf_hf.runtime.adapters import adapter_states, without_adapters
+from laf_hf.runtime.graphs import FloatGraph
 from laf_hf.talk.intake import Intake
 from laf_hf.talk.lines import DecodedLine, translate_line
 from laf_hf.talk.options import Options
 from laf_hf.talk.tagger import Tagger
 from laf_hf.talk.talk import Talk
-from laf_hf.talk.work import run_together
+from laf_hf.talk.work import run_sorted
 from laf_hf.text.glossary import Glossary
 from laf_hf.text.glossary_files import Terms, as_glossary
 from laf_hf.text.languages import base_code
@@ -42,6 +44,7 @@ class Runtime(ABC):
     Attributes:
         name: The folder or Hub id that it was loaded from, if any.
         tagger, punctuator: Those that came with the model.
+        graph: If set, the model runs on it where it can.
     """
 
     config: AnyConfig
@@ -54,6 +57,7 @@ class Runtime(ABC):
         self.tagger: Tagger | None = None
         self.punctuator: Punctuator | None = None
         self.quantize: str | None = None
+        self.graph: FloatGraph | None = None
 
     @abstractmethod
     def backend(self) -> Backend:
@@ -121,7 +125,8 @@ class Runtime(ABC):
         """Translate in batches, lazily and in order. The lines before a refused one are still yielded."""
         engine, numbered = self.engine(), enumerate(lines, start=first_number)
         talk = partial(self.talk, engine, settings, options)
-        return run_together(engine, (translate_line(talk(), line, number, true_length) for number, line in numbered))
+        works = ((length_hint(line), translate_line(talk(), line, number, true_length)) for number, line in numbered)
+        return run_sorted(engine, works)
 
     @property
     def _means(self) -> Means:

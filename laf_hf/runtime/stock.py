@@ -1,13 +1,15 @@
 """The runtimes of models that run through their own Transformers classes."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from laf_hf.backends.base import Backend, Prompt
 from laf_hf.backends.causal_lm import LONGEST_PREAMBLE, CausalLMBackend
-from laf_hf.backends.prefix_cache import traits_of
+from laf_hf.backends.prefix_cache import PrefixCache, traits_of
 from laf_hf.backends.prompt_ids import PromptTokenizer, added_ids, control_tokens
 from laf_hf.backends.prompts import (
     SOURCE,
@@ -75,7 +77,7 @@ class StockRuntime(Runtime):
         return _prompt_of(self.config)
 
     def other_facts(self) -> tuple[Any, ...]:
-        prompt_ids, end_ids = self._render(self.prompt)([]).ids, sorted(self.vocabulary.end_ids)
+        prompt_ids, end_ids = self.render(self.prompt)([]).ids, sorted(self.vocabulary.end_ids)
         head = [] if self._risk_head is None else [tensor.tolist() for tensor in self._risk_head.parameters()]
         return *super().other_facts(), self.config.to_json_string(), prompt_ids, end_ids, *head
 
@@ -91,7 +93,7 @@ class StockRuntime(Runtime):
     @abstractmethod
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer: ...
 
-    def _render(self, prompt: Prompt) -> PromptTokenizer:
+    def render(self, prompt: Prompt) -> PromptTokenizer:
         if prompt not in self._rendered:
             self._rendered[prompt] = self._prompt_tokenizer(prompt)
         return self._rendered[prompt]
@@ -109,7 +111,7 @@ class StockRuntime(Runtime):
 
     def _free_positions(self) -> int | None:
         """How many tokens the model takes besides its prompt. None if it has no limit."""
-        positions, taken = getattr(self._text_config, "max_position_embeddings", None), self._render(self.prompt)([])
+        positions, taken = getattr(self._text_config, "max_position_embeddings", None), self.render(self.prompt)([])
         if not positions or positions < 0:
             return None
         if positions - len(taken.ids) < 4 * _SLACK:
@@ -122,7 +124,7 @@ class CausalLMRuntime(StockRuntime):
         super().__init__(model, tokenizer, prompt)
         config, self._traits = self.config, traits_of(model)
         # Whatever marks a turn in the prompt also ends the answer, even if the model's configs do not list it.
-        turn_marks = set(control_tokens(tokenizer).values()) & set(self._render(self.prompt)([]).ids)
+        turn_marks = set(control_tokens(tokenizer).values()) & set(self.render(self.prompt)([]).ids)
         end_ids = self._end_ids() | (turn_marks - {tokenizer.unk_token_id})
         self.vocabulary = self._vocabulary(self._traits.logits, end_ids, by_line=True)
         self.codec = LineCodec(tokenizer, config, end_ids)
@@ -144,7 +146,9 @@ class CausalLMRuntime(StockRuntime):
         super().save(folder, max_shard_size)
 
     def _backend(self) -> Backend:
-        return CausalLMBackend(self.model, self.config, self.vocabulary, self._render, self.tokenizer, self._traits)
+        model, traits = self.model, self._traits
+        new_cache = (self.graph and self.graph.of(model, _graph_caches)) or partial(PrefixCache, model, traits)
+        return CausalLMBackend(model, self.config, self.vocabulary, self.render, self.tokenizer, traits, new_cache)
 
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer:
         # A chat template writes the start token itself, and a second one would harm.
@@ -179,11 +183,17 @@ class Seq2SeqRuntime(StockRuntime):
         return config
 
     def _backend(self) -> Backend:
-        return Seq2SeqBackend(self.model, self.config, self.vocabulary, self._render)
+        return Seq2SeqBackend(self.model, self.config, self.vocabulary, self.render)
 
     def _prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer:
         around = around_source(_task(self.model.config, self.tokenizer, prompt), prompt)
         return PromptTokenizer(self.tokenizer, *around, *added_ids(self.tokenizer))
+
+
+def _graph_caches(model: Any) -> Callable[[], Any]:
+    from laf_hf.backends.llama_graph import GraphCache, llama_program  # it needs an extra
+
+    return partial(GraphCache, model, llama_program(model))
 
 
 def _prompt_of(config: StockConfig) -> Prompt:

@@ -12,11 +12,21 @@ from starlette.staticfiles import StaticFiles
 
 from laf_hf.serve.access import Access
 from laf_hf.serve.connection import converse
-from laf_hf.serve.protocol import Message, Refusal, Reply, Sentences, StreamSettings, answering, parse, translating
+from laf_hf.serve.protocol import (
+    IsLate,
+    Message,
+    Refusal,
+    Reply,
+    Sentences,
+    StreamSettings,
+    answering,
+    parse,
+    translating,
+)
 from laf_hf.serve.responses import PAGES, page, read_body, refusal_response, while_connected
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.routes import room_routes
-from laf_hf.serve.service import Service
+from laf_hf.serve.service import Lane, Service
 from laf_hf.talk.talk import Talk
 
 
@@ -53,15 +63,16 @@ def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
         with service.place():
             asked = parse(Sentences, await read_body(request, service.limits))
             sentences = [asked.text] if isinstance(asked.text, str) else asked.text
-            with service.talk(asked) as talk:
-                reply = await while_connected(request, service.run(talk, translating(talk, sentences, asked.glossary)))
+            with service.talk(asked) as (lane, talk):
+                work = translating(talk, sentences, asked.glossary)
+                reply = await while_connected(request, service.run(lane, talk, work))
                 service.count_notices(*reply["translations"])
                 return JSONResponse(reply)
 
     @asynccontextmanager
     async def plain_stream(settings: StreamSettings) -> AsyncIterator[_PlainStream]:
-        with service.talk(settings) as talk:
-            yield _PlainStream(service, talk)
+        with service.talk(settings) as (lane, talk):
+            yield _PlainStream(service, lane, talk)
 
     @app.websocket("/stream")
     async def stream(socket: WebSocket) -> None:
@@ -77,13 +88,13 @@ def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
 class _PlainStream:
     """A `Conversation` that stores nothing."""
 
-    def __init__(self, service: Service, talk: Talk) -> None:
-        self._service, self._talk, self.greeting = service, talk, service.greeting(talk)
+    def __init__(self, service: Service, lane: Lane, talk: Talk) -> None:
+        self._service, self._lane, self._talk, self.greeting = service, lane, talk, service.greeting(talk)
         talk.is_overdue = lambda: service.is_overdue
 
-    async def answer(self, data: bytes) -> Reply:
-        pushed = self._talk.pushed
-        reply = await self._service.run(self._talk, answering(self._talk, parse(Message, data)), stops_itself=True)
+    async def answer(self, data: bytes, is_late: IsLate = lambda: False) -> Reply:
+        pushed, work = self._talk.pushed, answering(self._talk, parse(Message, data), is_late=is_late)
+        reply = await self._service.run(self._lane, self._talk, work, stops_itself=True)
         self._service.count(reply, pushed)
         return reply
 

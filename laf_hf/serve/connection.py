@@ -4,18 +4,20 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from time import monotonic
 from typing import NamedTuple, Protocol
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from laf_hf.serve.access import KEY_PROTOCOL
-from laf_hf.serve.protocol import Refusal, Reply, StreamSettings, parse
+from laf_hf.serve.protocol import IsLate, Refusal, Reply, StreamSettings, parse
 from laf_hf.serve.responses import refusal_response
 from laf_hf.serve.service import Service
 from laf_hf.speech.recogniser import RATE
 
 SEND_SECONDS = 10
+_DRAFT_SECONDS = 0.35  # under the half second within which a word should come
 _LEAST_BYTES = 16  # what an empty message counts in the backlog
 _CLOSE_CODES = {"shutdown": 1001, "internal": 1011, "store": 1011}
 _BROKEN_RULE = 1008
@@ -28,7 +30,7 @@ _LEAST_AUDIO, _LARGEST_STEP = 0.005, 20  # seconds: what a tiny frame counts, an
 class Conversation(Protocol):
     greeting: Reply
 
-    async def answer(self, data: bytes) -> Reply: ...
+    async def answer(self, data: bytes, is_late: IsLate) -> Reply: ...
 
     async def hear(self, audio: bytes) -> Reply: ...
 
@@ -160,12 +162,16 @@ class Connection:
             if isinstance(first := arrivals[0].content, Refusal):
                 raise first
             if not arrivals[0].is_audio:
-                return await conversation.answer(first)
+                return await conversation.answer(first, partial(self._is_late, arrivals[0]))
             return await conversation.hear(b"".join(item.content for item in arrivals))  # type: ignore[misc]
         except Refusal as refusal:
             if refusal.reason not in _HARMLESS:
                 raise
             return self._service.counted(refusal)
+
+    def _is_late(self, arrival: _Arrival) -> bool:
+        """Whether its draft should give way. A stream that has the server to itself gets every draft."""
+        return monotonic() > arrival.time + _DRAFT_SECONDS and any(lane.jobs > 1 for lane in self._service.lanes)
 
     async def _send(self, reply: Reply) -> None:
         try:

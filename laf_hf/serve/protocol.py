@@ -1,5 +1,6 @@
 """What clients send, the limits on it, and the work that answers it. docs/serving.md describes it for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -9,12 +10,13 @@ from laf_hf.errors import InputError, at_place
 from laf_hf.talk.lines import translate_line
 from laf_hf.talk.notices import as_field
 from laf_hf.talk.talk import Talk, Word
-from laf_hf.talk.work import Work
+from laf_hf.talk.work import Work, until
 from laf_hf.text.glossary import Glossary
 from laf_hf.text.glossary_files import as_glossary
 from laf_hf.text.words import join_words
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
+IsLate = Callable[[], bool]
 Reply = dict[str, Any]
 Terms = dict[str, str | None] | list[str]  # never a string, which would name a file
 
@@ -106,8 +108,10 @@ def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
         raise Refusal("invalid", f"{place}{first['msg']}. The fields are {', '.join(kind.model_fields)}") from None
 
 
-def answering(talk: Talk, message: Message, words: list[Word] | None = None) -> Work[Reply]:
-    """The committed words are added to `words` too."""
+def answering(
+    talk: Talk, message: Message, words: list[Word] | None = None, is_late: IsLate = lambda: False
+) -> Work[Reply]:
+    """The committed words are added to `words` too. Once it `is_late`, they wait for their draft no longer."""
     # A refused message must change nothing, so whatever is not its first act is checked first.
     if message.tentative:
         talk.split(message.tentative)
@@ -121,10 +125,11 @@ def answering(talk: Talk, message: Message, words: list[Word] | None = None) -> 
     reply = _reply(talk, words)
     if message.tentative is not None:
         try:
-            reply["draft"] = join_words((yield from talk.draft(message.tentative)))
+            draft = yield from until(is_late, talk.draft(message.tentative))
         except Exception:
             talk.close("a draft failed")  # the reply's committed words are lost with it
             raise
+        reply |= {"draft": "", "draft_skipped": True} if draft is None else {"draft": join_words(draft)}
     return reply
 
 

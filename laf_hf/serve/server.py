@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from contextlib import ExitStack
 
 import uvicorn
 
@@ -34,7 +35,9 @@ class Server(uvicorn.Server):
         if self._access.key is None and not is_loopback(host):
             logger.warning("Anyone who reaches this address can use the model: set LAF_API_KEY to require a key")
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-        with self._service.batcher:
+        with ExitStack() as running:
+            for lane in self._service.lanes:
+                running.enter_context(lane)
             self.run([listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -5,15 +5,14 @@ import logging
 import traceback
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from time import monotonic
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from laf_hf.decoding.engine import Engine
 from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import is_built_in, select_policy, setting_name
@@ -23,7 +22,7 @@ from laf_hf.talk.batcher import Batcher
 from laf_hf.talk.notices import Kind
 from laf_hf.talk.options import Options
 from laf_hf.talk.talk import Talk
-from laf_hf.talk.work import Result, Work, at_once
+from laf_hf.talk.work import Result, Work, at_once, until
 from laf_hf.targets import code_of, retargeted
 from laf_hf.text.languages import short_code
 from laf_hf.translator import Translator
@@ -39,29 +38,32 @@ class Target(NamedTuple):
     translator: Translator
     policy: Policy
     options: Options
-    engine: Engine
 
-    @classmethod
-    def of(cls, translator: Translator, policy: Policy, options: Options) -> "Target":
-        return cls(translator, policy, options, translator.runtime.shared_engine())
+
+class Lane(Batcher):
+    """A thread that decodes, with an engine for each target in turn. A stream stays in its lane."""
+
+    streams = 0
 
 
 class Service:
-    """Lives on the event loop, and hands all decoding to its batcher. Only rooms use targets after the first."""
+    """Lives on the event loop, and hands all decoding to its lanes. Only rooms use targets after the first."""
 
-    def __init__(self, targets: Mapping[str, Target], limits: Limits, recogniser: Whisper | None = None) -> None:
+    def __init__(
+        self, targets: Mapping[str, Target], limits: Limits, recogniser: Whisper | None = None, lanes: int = 1
+    ) -> None:
         self.targets, self.default_targets, self.limits = dict(targets), list(targets), limits
         self._first = self.default_targets[0]
         self.source_lang = code_of(targets[self._first].translator.config.source_lang, "source")
-        self.batcher = Batcher(targets[self._first].engine)
-        self.batcher.engines = [target.engine for target in targets.values()]
+        runtimes = [target.translator.runtime for target in targets.values()]
+        self.lanes = [Lane(*(runtime.shared_engine() for runtime in runtimes)) for _ in range(lanes)]
         self.recogniser, self._recognising = recogniser, ThreadPoolExecutor(1, "laf-recogniser")
         self.stopping = asyncio.Event()
         self.streams, self.is_overdue = 0, False
         self.registry = registry = CollectorRegistry()
         Gauge("laf_streams", "Open streams and requests", registry=registry).set_function(lambda: self.streams)
         rows = Gauge("laf_rows", "Sentences that hold a slot of the cache", registry=registry)
-        rows.set_function(lambda: sum(engine.in_flight for engine in self.batcher.engines))
+        rows.set_function(lambda: self.in_flight)
         self._source_words = Counter("laf_source_words", "Words taken from streams", registry=registry)
         self._target_words = Counter("laf_target_words", "Words committed to streams", registry=registry)
         self.refusals = Counter("laf_refusals", "Refusals", ["reason"], registry=registry)
@@ -74,23 +76,29 @@ class Service:
             "laf_reply_seconds", "From a message's arrival to its reply", registry=registry, buckets=_REPLY_SECONDS
         )
 
+    @property
+    def in_flight(self) -> int:
+        return sum(engine.in_flight for lane in self.lanes for engine in lane.engines)
+
     async def target(self, asked: str) -> str:
         """The server's code for a language. One that it was not started with is added if its first model knows it."""
-        return self._known(asked) or await self.run(None, at_once(lambda: self._known(asked) or self._added(asked)))
+        adding = at_once(lambda: self._known(asked) or self._added(asked))
+        return self._known(asked) or await self.run(self.lanes[0], None, adding)
 
     def _known(self, asked: str) -> str | None:
         return next((code for code in list(self.targets) if code.lower() == code_of(asked, "").lower()), None)
 
     def _added(self, asked: str) -> str:
-        translator, policy, options, _ = self.targets[self._first]
+        translator, policy, options = self.targets[self._first]
         if short_code(asked) == short_code(self.source_lang):
             raise InputError(f"{asked} is the source language, which every room has anyway")
         other = retargeted(translator, asked)
         if (code := code_of(other.config.target_lang, asked)) not in self.targets:
             if len(self.targets) >= MOST_TARGETS:
                 raise InputError(f"the server writes its {MOST_TARGETS} languages already")
-            self.targets[code] = Target.of(other, policy, replace(options, glossary=options.glossary.names))
-            self.batcher.engines.append(self.targets[code].engine)
+            for lane, engine in [(lane, other.runtime.shared_engine()) for lane in self.lanes]:
+                lane.engines.append(engine)
+            self.targets[code] = Target(other, policy, replace(options, glossary=options.glossary.names))
         return code
 
     @contextmanager
@@ -108,8 +116,18 @@ class Service:
         finally:
             self.streams -= 1
 
-    def new_talk(self, settings: TalkSettings, code: str) -> Talk:
-        translator, policy, options, engine = self.targets[code]
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        """The one with the fewest streams."""
+        lane = min(self.lanes, key=lambda lane: lane.streams)
+        lane.streams += 1
+        try:
+            yield lane
+        finally:
+            lane.streams -= 1
+
+    def new_talk(self, lane: Lane, settings: TalkSettings, code: str) -> Talk:
+        (translator, policy, options), engine = self.targets[code], lane.engines[list(self.targets).index(code)]
         if (asked := (settings.policy, settings.wait_k, settings.threshold)) != (None, None, None):
             default = policy.name if is_built_in(policy) else type(policy)
             choice = default if asked[:2] == (None, None) else settings.policy
@@ -118,13 +136,14 @@ class Service:
         return translator.runtime.talk(engine, translator.runtime.settings(policy), replace(options, **changes))
 
     @contextmanager
-    def talk(self, settings: TalkSettings) -> Iterator[Talk]:
-        with _as_refusal():
-            talk = self.new_talk(settings, self._first)
-        try:
-            yield talk
-        finally:
-            self.batcher.submit(at_once(talk.close))
+    def talk(self, settings: TalkSettings) -> Iterator[tuple[Lane, Talk]]:
+        with self.lane() as lane:
+            with _as_refusal():
+                talk = self.new_talk(lane, settings, self._first)
+            try:
+                yield lane, talk
+            finally:
+                lane.submit(at_once(talk.close))
 
     def greeting(self, talk: Talk, code: str | None = None) -> Reply:
         config = self.targets[code or self._first].translator.config
@@ -132,18 +151,15 @@ class Service:
         model = {"setting": setting_name(talk.settings.policy), "length_aware": config.length_aware}
         return {"ready": True} | languages | model | {"limits": asdict(self.limits)}
 
-    async def run(self, talk: Talk | None, work: Work[Result], stops_itself: bool = False) -> Result:
+    async def run(self, lane: Lane, talk: Talk | None, work: Work[Result], stops_itself: bool = False) -> Result:
         """Work that a shutdown cannot wait for is refused, unless it `stops_itself` with the words so far."""
         with _as_refusal(talk):
-            return await asyncio.wrap_future(self.batcher.submit(work if stops_itself else self._until_overdue(work)))
+            return await asyncio.wrap_future(lane.submit(work if stops_itself else self._until_overdue(work)))
 
     def _until_overdue(self, work: Work[Result]) -> Work[Result]:
-        with closing(work):
-            while not self.is_overdue:
-                try:
-                    yield next(work)
-                except StopIteration as done:
-                    return done.value
+        result = yield from until(lambda: self.is_overdue, work)
+        if result is not None or not self.is_overdue:
+            return cast(Result, result)
         raise Refusal("shutdown", "the server is shutting down")
 
     async def recognise(self, listener: Listener, audio: np.ndarray, final: bool) -> Heard:

@@ -58,10 +58,11 @@ class Batcher:
 
     Attributes:
         engines: The first, and one for each further target language.
+        jobs: How many pieces of work it has in hand.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.engines = engine, [engine]
+    def __init__(self, engine: Engine, *others: Engine) -> None:
+        self.engine, self.engines, self.jobs = engine, [engine, *others], 0
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None stops the thread
         self._is_running = False
 
@@ -107,7 +108,7 @@ class Batcher:
         """Add the work that has arrived, and wait for some if there is nothing to do. Returns False to stop."""
         count = self._arrivals.qsize()
         if not jobs:
-            count = max(1, count)
+            self.jobs, count = 0, max(1, count)
         for _ in range(count):
             if (job := self._arrivals.get()) is None:
                 return False
@@ -116,6 +117,7 @@ class Batcher:
 
     def _round(self, jobs: list[_Job]) -> list[_Job]:
         """Advance the jobs that have had their step, and give one to those whose turn it is. Returns who goes on."""
+        self.jobs = len(jobs)
         jobs = [job for job in jobs if _goes_on(job)]
         rounds = min((job.rounds_off for job in jobs), default=0)  # those in which nobody would run take no time
         for job in jobs:

@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from math import inf
 
-from torch import Tensor
+import numpy as np
 
 from laf_hf.talk.tagger import Tagger
 from laf_hf.text.punctuation import ends_in_full_stop, ends_sentence, is_punctuated, may_end_at_pause, opens_sentence
@@ -80,7 +80,7 @@ class AutoSegmenter(Segmenter):
     _candidates: list[_Candidate] = field(default_factory=list)  # from the first whose end is in doubt
     _sentence: list[str] = field(default_factory=list)
     _since_punctuation: float | None = None
-    _state: Tensor | None = None
+    _state: np.ndarray | None = None
     _chance: float | None = None  # by the tagger, of an end after the last word
     _has_stops: bool = False  # of the stream's own
     _unanswered: tuple[SourceWord, ...] = ()  # given to the translator since its last word

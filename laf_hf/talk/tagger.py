@@ -4,6 +4,7 @@ import zlib
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
@@ -42,10 +43,17 @@ class Tagger(nn.Module):
         states, last = self.recurrence(self.dropout(self.embedding(words).sum(2)), state)
         return self.output(states), last
 
-    @torch.inference_mode()
-    def step(self, word: str, state: Tensor | None) -> tuple[list[float], Tensor]:
-        logits, state = self(torch.tensor([[features(word)]]), state)
-        return logits[0, 0].sigmoid().tolist(), state
+    def step(self, word: str, state: np.ndarray | None) -> tuple[list[float], np.ndarray]:
+        """`forward` on one word, as probabilities. It is in NumPy, since torch would take five times as long."""
+        table, from_word, from_state, word_bias, state_bias, weight, bias = (
+            parameter.detach().numpy() for parameter in self.parameters()
+        )
+        state = np.zeros(_STATE, np.float32) if state is None else state
+        new = (from_word @ table[features(word)].sum(0) + word_bias).reshape(3, _STATE)
+        old = (from_state @ state + state_bias).reshape(3, _STATE)
+        reset, update = _sigmoid(new[:2] + old[:2])
+        following = (1 - update) * np.tanh(new[2] + reset * old[2]) + update * state
+        return _sigmoid(weight @ following + bias).tolist(), following
 
     def save(self, folder: str | Path) -> None:
         weights = {name: tensor.half() for name, tensor in self.state_dict().items()}
@@ -65,3 +73,7 @@ class Tagger(nn.Module):
         except (SafetensorError, RuntimeError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return tagger.eval()
+
+
+def _sigmoid(values: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(values / 2)) / 2  # this form cannot overflow

@@ -1,6 +1,9 @@
 """Text to ids, with our tokenizers and with pretrained ones."""
 
+from threading import Lock
 from typing import Any
+
+_LOCK = Lock()  # a call sets a tokenizer's side and language, which must not change under another thread's
 
 
 def encode(tokenizer: Any, texts: list[str], target: bool = False, special: set[int] | None = None) -> list[list[int]]:
@@ -15,9 +18,9 @@ def encode(tokenizer: Any, texts: list[str], target: bool = False, special: set[
     side = "text_target" if target and hasattr(tokenizer, "spm_target") else "text"
 
     def ids_of(batch: list[str]) -> list[list[int]]:
-        return tokenizer(**{side: batch}, add_special_tokens=False, split_special_tokens=True, verbose=False)[
-            "input_ids"
-        ]
+        with _LOCK:
+            found = tokenizer(**{side: batch}, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        return found["input_ids"]
 
     encoded = ids_of([" ".join(text.split()) for text in texts])
     special = special or special_ids(tokenizer)

@@ -6,26 +6,22 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from laf_hf.backends.base import Alignment, Backend, Needs, Prompt, Scores, Signals, Slot, Source, shared_prefix
-from laf_hf.backends.native.decoder import Decoded, Decoder
+from laf_hf.backends.native.decoder import Decoder
 from laf_hf.backends.native.monotonic import MonotonicDecoder
-from laf_hf.backends.native.passes import Passes
-from laf_hf.backends.native.ragged import integers, padded_groups
+from laf_hf.backends.native.passes import Batch, Decoded, Passes
+from laf_hf.backends.native.ragged import WORTH_OF_A_PASS, like_lengths, padded
 from laf_hf.backends.native.source import SourceCache
 from laf_hf.text.vocabulary import stored_vocabulary
 
 _USUAL_TOKENS, _LONG_TOKENS = 64, 128
 _SPARE_BYTES = 32 * 2**20
 _NO_SIGNALS = Signals()
-_Pass = tuple[list[int], Tensor, Tensor]
 
 
 class NativeBackend(Backend):
     """`model` is a `LafForSimultaneousTranslation`. `passes` runs its layers, by default in torch."""
-
-    batch_size = 64
 
     @torch.inference_mode()
     def __init__(self, model: Any, passes: Passes | None = None) -> None:
@@ -33,9 +29,11 @@ class NativeBackend(Backend):
         super().__init__(config, stored_vocabulary(model))
         self.replays = config.encoder != "causal"
         self.risk = model.model.risk_head.estimator() if config.risk_head else None
-        self._passes, self.task_tokens = passes or Passes(model.model), len(config.source_prefix_ids)
-        self.source = SourceCache(self._passes, slots=1)
-        self.decoder = (MonotonicDecoder if config.monotonic else Decoder)(self._passes, self.source, slots=1)
+        self.takes_back_freely, self.task_tokens = True, len(config.source_prefix_ids)
+        passes = Passes(model.model) if passes is None else passes.of(model.model)
+        self.batch_size = passes.batch_size
+        self.source = SourceCache(passes, slots=1)
+        self.decoder = (MonotonicDecoder if config.monotonic else Decoder)(passes, self.source, slots=1)
         self._free = [0]
         self._cached: dict[Slot, list[int]] = {}  # the decoder's inputs whose keys and values are still valid
         self._unit_of_token: dict[Slot, list[int]] = {}
@@ -67,7 +65,7 @@ class NativeBackend(Backend):
         for slot, source in zip(slots, sources, strict=True):
             self.decoder.note_read(slot, source)
             self._unit_of_token[slot] = list(source.unit_of_token)
-            if self.replays:
+            if self.replays and not self.source.has_encoded(slot, source):
                 self._cached[slot] = []
         return self.source.read(list(slots), sources)
 
@@ -80,27 +78,29 @@ class NativeBackend(Backend):
             firsts.append(min(start, shared_prefix(self._cached[slot], inputs)))
             chunks.append(inputs[firsts[-1] :])
             self._cached[slot] = inputs
-        owners, states, signals = [], [], []  # of each position that is asked for, in the order of the passes
-        for group, ids, positions in self._passes_needed(slots, firsts, chunks):
-            decoded = self.run_pass([slots[at] for at in group], ids, positions, [needs[at] for at in group])
-            asked = [
-                (at, row * ids.shape[1] + column)
-                for row, at in enumerate(group)
-                for column in range(starts[at] - firsts[at], len(chunks[at]))
-            ]
-            picked = self._picked(decoded, [place for _, place in asked])
-            owners += [at for at, _ in asked]
-            states.append(picked.states)
-            signals += self._signals(picked, [(slots[at], needs[at]) for at, _ in asked])
-        all_states = states[0] if len(states) == 1 else torch.cat(states)
+        owners, logits, signals = [], [], []  # of each position that is asked for, in the order of the passes
+        for group in self._groups(slots, chunks):
+            ids = padded([chunks[at] for at in group])
+            positions = np.add.outer([firsts[at] for at in group], np.arange(ids.shape[1]))
+            askers, asked = [], []
+            for row, at in enumerate(group):
+                columns = range(starts[at] - firsts[at], len(chunks[at]))
+                askers += [at] * len(columns)
+                asked += [row * ids.shape[1] + column for column in columns]
+            batch = Batch([slots[at] for at in group], ids, positions)
+            decoded = self.run_pass(batch, asked, [needs[at] for at in group])
+            owners += askers
+            logits.append(decoded.logits)
+            signals += self._signals(decoded, [(slots[at], needs[at]) for at in askers])
+        all_logits = logits[0] if len(logits) == 1 else torch.cat(logits)
         if owners != sorted(owners):
             order = sorted(range(len(owners)), key=owners.__getitem__)
-            all_states, signals = all_states[order], [signals[index] for index in order]
-        return Scores(self._passes.logits(all_states), signals)
+            all_logits, signals = all_logits[order], [signals[index] for index in order]
+        return Scores(all_logits, signals)
 
-    def run_pass(self, slots: list[Slot], ids: Tensor, positions: Tensor, needs: Sequence[Needs]) -> Decoded:
+    def run_pass(self, batch: Batch, asked: list[int], needs: Sequence[Needs]) -> Decoded:
         """One pass of the decoder. It is a method of its own so that an analysis can watch it."""
-        return self.decoder.run(slots, ids, positions, needs)
+        return self.decoder.run(batch, asked, needs)
 
     def _give_back_memory(self) -> None:
         """That copies the open slots, so it waits until they hold under half of what the caches have touched."""
@@ -124,42 +124,30 @@ class NativeBackend(Backend):
         total = len(self._cached) + len(self._free)
         self._free += range(total, total + count)
 
-    def _passes_needed(self, slots: Sequence[Slot], firsts: list[int], chunks: list[list[int]]) -> Iterator[_Pass]:
-        """For each pass: which of the chunks it takes, their ids [B, T], and their positions [B or 1, T].
+    def _groups(self, slots: Sequence[Slot], chunks: list[list[int]]) -> Iterator[list[int]]:
+        """Which of the chunks each pass takes.
 
         Single tokens share a pass of their own, so that a replay does not pad them to its length. A pass attends as far
         as its longest sentence reaches, so long sentences go apart too.
         """
-        device = self.decoder.device
-        singles = [at for at, chunk in enumerate(chunks) if len(chunk) == 1]
+        sizes = list(map(len, chunks))
+        if len(chunks) <= WORTH_OF_A_PASS and max(sizes) * len(sizes) - sum(sizes) <= WORTH_OF_A_PASS:
+            yield list(range(len(chunks)))
+            return
+        singles = [at for at, size in enumerate(sizes) if size == 1]
         long = {at for at in singles if self._length(slots[at]) > _LONG_TOKENS}
-        for group in filter(None, ([at for at in singles if at not in long], sorted(long))):
-            places = integers([(chunks[at][0], firsts[at]) for at in group], device)
-            yield group, places[:, :1], places[:, 1:]
-        if len(singles) < len(chunks):
-            for group, ids in padded_groups([chunk if len(chunk) > 1 else [] for chunk in chunks], device):
-                offsets = [firsts[at] for at in group]
-                offsets = offsets if any(offsets) else [0]
-                yield group, ids, integers(np.add.outer(offsets, np.arange(ids.shape[1])), device)
+        yield from filter(None, ([at for at in singles if at not in long], sorted(long)))
+        yield from map(sorted, like_lengths([chunk if len(chunk) > 1 else [] for chunk in chunks]))
 
-    def _picked(self, decoded: Decoded, places: list[int]) -> Decoded:
-        """Each field [B, T, ...] at these of its B x T places, [N, ...]."""
-        fields: list[Any] = [None if field is None else field.flatten(0, 1) for field in decoded]
-        if len(places) < len(fields[0]):
-            index = integers(places, self.decoder.device)
-            fields = [None if field is None else field.index_select(0, index) for field in fields]
-        return Decoded(*fields)
-
-    def _signals(self, picked: Decoded, askers: list[tuple[Slot, Needs]]) -> list[Signals]:
-        if picked.weights is None and picked.stalled is None and not any(needs.state for _, needs in askers):
+    def _signals(self, decoded: Decoded, askers: list[tuple[Slot, Needs]]) -> list[Signals]:
+        if decoded.weights is None and decoded.stalled is None and not any(needs.state for _, needs in askers):
             return [_NO_SIGNALS] * len(askers)
-        weights: Any = None if picked.weights is None else picked.weights.float().cpu().numpy()
-        stalled = [False] * len(askers) if picked.stalled is None else picked.stalled.tolist()
-        signals = []
+        weights: Any = decoded.weights
+        stalled, signals = decoded.stalled or [False] * len(askers), []
         for index, (slot, needs) in enumerate(askers):
             units = self._unit_of_token[slot]
             # The task text and the end of the sentence soak up attention, so only the source's own tokens count.
             alignment = Alignment(weights[index, self.task_tokens :][: len(units)], units) if needs.attention else None
-            state = self.decoder.network.decoder_norm(picked.states[index]) if needs.state else None
+            state = self.decoder.network.decoder_norm(torch.as_tensor(decoded.states[index])) if needs.state else None
             signals.append(Signals(alignment, state, stalled[index] and needs.stop_threshold is not None))
         return signals

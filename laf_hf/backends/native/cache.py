@@ -1,8 +1,9 @@
 """A cache of keys and values that holds one sentence in each slot."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,12 +33,15 @@ class KeyValueCache:
 
     Only a slot's reserved positions hold anything. The rest is untouched memory, which costs a CPU nothing, so one
     long sentence does not make the other slots grow.
+
+    Attributes:
+        array: `data` as NumPy sees it, if it can, since NumPy's small operations cost a fraction of torch's.
     """
 
     def __init__(self, slots: int, fill: Callable[[int], Tensor]) -> None:
         self._fill, self._reserved = fill, [0] * slots
         self._filler = fill(_FIRST_FILLER)
-        self.data = self._filler.new_empty(slots, _FIRST_CAPACITY, self._filler.shape[1])
+        self._allocate(_FIRST_CAPACITY)
         self.position_bytes = self._filler[0].nbytes
 
     @property
@@ -60,7 +64,7 @@ class KeyValueCache:
         """Overwrite a slot with one of `origin`, which may be this cache."""
         length = origin._reserved[origin_slot]
         self.reserve([slot], length)
-        self.data[slot, :length] = origin.data[origin_slot, :length]
+        self.array[slot, :length] = origin.array[origin_slot, :length]
 
     def reserve(self, slots: Iterable[int], length: int) -> None:
         if short := [slot for slot in slots if self._reserved[slot] < length]:
@@ -84,10 +88,10 @@ class KeyValueCache:
             self.data[:, :length].index_select(0, slots.numbers) if slots.run is None else self.data[slots.run, :length]
         )
 
-    def write(self, slots: Tensor, positions: Tensor, new: Tensor) -> None:
-        """Put new [..., 2D] at slots [...] and positions [...], which must be reserved."""
-        if new.is_cpu and new.dtype == torch.float32:
-            self.data.numpy()[slots.numpy(), positions.numpy()] = new.numpy()  # copies by the vector, not the element
+    def write(self, slots: Any, positions: Any, new: Any) -> None:
+        """Put new [..., 2D] at slots [...] and positions [...], which must be reserved. They are arrays or tensors."""
+        if isinstance(self.array, np.ndarray) and new.dtype in (np.float32, torch.float32):
+            self.array[np.asarray(slots), np.asarray(positions)] = np.asarray(new)
         else:
             self.data[slots, positions] = new.to(self.data.dtype)
 
@@ -97,8 +101,13 @@ class KeyValueCache:
         self.write(slots.numbers[:, None], positions, new)
         return self.read(slots, length)
 
+    def _allocate(self, capacity: int) -> None:
+        self.data = data = self._filler.new_empty(len(self._reserved), capacity, self._filler.shape[1])
+        self.array: Any = data.numpy() if data.is_cpu and data.dtype == torch.float32 else data
+
     def _move(self, capacity: int) -> None:
-        old, self.data = self.data, self.data.new_empty(len(self._reserved), capacity, self.data.shape[2])
+        old = self.data
+        self._allocate(capacity)
         for slot, length in enumerate(self._reserved):
             if length:
                 self.data[slot, :length] = old[slot, :length]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from laf_hf.backends.base import Needs, Source
-from laf_hf.backends.native.cache import KeyValueCache, Slots
-from laf_hf.backends.native.decoder import Decoded, Decoder
-from laf_hf.backends.native.passes import Passes
+from laf_hf.backends.native.cache import KeyValueCache
+from laf_hf.backends.native.decoder import Decoder
+from laf_hf.backends.native.passes import Batch, Decoded, Passes
 from laf_hf.backends.native.ragged import integers
 from laf_hf.backends.native.source import SourceCache
 from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
@@ -36,10 +35,11 @@ class MonotonicDecoder(Decoder):
         self._may_stop.clear(slot)
         self._may_stop.data[slot, integers(source.unit_ends, self.device) + self._task - 1] = True
 
-    def run(self, slots: list[int], ids: Tensor, positions: Tensor, needs: Sequence[Needs]) -> Decoded:
+    def run(self, batch: Batch, asked: list[int], needs: Sequence[Needs]) -> Decoded:
+        slots, (chosen, ids, positions) = batch.slots, self.passes.tensors(batch)
         layers, read, lengths = self.network.decoder, self.source.read_keys[slots], self.source.all_keys[slots]
         width, reach = int(read.max()), int(lengths.max()) if self._attends_to_future else 0
-        chosen, counts = Slots.of(slots, self.device), integers([read, lengths], self.device)[..., None]
+        counts = integers([read, lengths], self.device)[..., None]
         thresholds = [self._default_threshold if need.stop_threshold is None else need.stop_threshold for need in needs]
         may_stop = self._may_stop.read(chosen, width)[..., 0]
         walk = Walk(may_stop, counts[0], counts[1], torch.tensor(thresholds, dtype=torch.float32, device=self.device))
@@ -55,4 +55,5 @@ class MonotonicDecoder(Decoder):
         reached = torch.cat([item.alignment.argmax(-1).mT for item in stops], dim=-1)
         self._head_positions.write(chosen.numbers[:, None], positions + 1, reached)
         weights = stops[self.network.aligning_layer].weights.mean(1) if any(need.attention for need in needs) else None
-        return Decoded(states, weights, torch.stack([item.stalled for item in stops]).any(0))
+        stalled = torch.stack([item.stalled for item in stops]).any(0).flatten()[asked]
+        return self.passes.picked(asked, states, weights)._replace(stalled=stalled.tolist())

@@ -2,36 +2,60 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from laf_hf.backends.native.cache import KeyValueCache, Slots
+from laf_hf.backends.native.ragged import integers
 from laf_hf.nn.attention import Memory
 from laf_hf.nn.layers import Layer
 from laf_hf.nn.transformer import Transformer
 
 
-class Past(NamedTuple):
-    """Each layer's self-attention cache, and the slots [B] and positions [B, T] where the new tokens go."""
+class Batch(NamedTuple):
+    """The input of one pass: right-padded ids [B, T], which stand at positions [B, T] of the sentences in slots [B]."""
 
-    caches: Sequence[KeyValueCache]
-    slots: Slots
-    positions: Tensor
+    slots: list[int]
+    ids: np.ndarray
+    positions: np.ndarray
 
 
 class SourceView(NamedTuple):
-    """Each layer's cross-attention cache, and what is seen of it.
+    """Each layer's cross-attention cache and gate, and how many entries each sentence sees.
 
     Args:
-        bias: [B, 1, 1, J], 0 on the pseudo full-sentence and -inf beyond.
-        read_bias: The same for the part that was read. None unless a gate has future positions to act on.
+        lengths: [B], the pseudo full-sentence.
+        read: [B], its part that was read.
     """
 
     caches: Sequence[KeyValueCache]
-    bias: Tensor
-    read_bias: Tensor | None
+    lengths: np.ndarray
+    read: np.ndarray
     gates: Sequence[Tensor | None]
+
+
+class Decoded(NamedTuple):
+    """What a pass of the decoder gives for the N positions that were asked for.
+
+    Args:
+        logits: [N, V].
+        states: [N, D], before the last norm.
+        weights: [N, J], the cross-attention of the layer that aligns, if it was asked for.
+        stalled: [N], as in `Signals`. None without monotonic heads.
+    """
+
+    logits: Tensor
+    states: Any
+    weights: np.ndarray | None
+    stalled: list[bool] | None = None
+
+
+def hiding(counts: np.ndarray, size: int) -> np.ndarray:
+    """Counts [...] to a bias [..., size], which is 0 on so many first keys and -inf beyond."""
+    return np.where(np.arange(size) < counts[..., None], np.float32(0), np.float32(-np.inf))
 
 
 def self_attention_caches(layers: Iterable[Layer], slots: int, like: Tensor) -> list[KeyValueCache]:
@@ -42,38 +66,64 @@ def self_attention_caches(layers: Iterable[Layer], slots: int, like: Tensor) -> 
 
 
 class Passes:
-    """Each takes the states [B, T, D] and the mask that `Transformer` gives as a stack's inputs.
+    """Runs the stacks in torch.
 
-    A slot may appear more than once in `past.slots`, when several of its tokens are encoded in one pass. That works
-    because each layer stores its new keys and values before it attends.
+    A slot may appear more than once in a batch, when several of its tokens are encoded in one pass. That works because
+    each layer stores its new keys and values before it attends.
     """
+
+    batch_size = 64
 
     def __init__(self, network: Transformer) -> None:
         self.network = network
+        self._device, self._dtype = network.embed_tokens.weight.device, network.embed_tokens.weight.dtype
 
-    def encode(self, states: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, list[Tensor]]:
-        """Returns the encoder's states [B, T, D], and each decoder layer's projection of them, [B, T, 2D]."""
+    def of(self, network: Transformer) -> Self:
+        """The same for one backend, whose network has the same weights."""
+        return type(self)(network)
+
+    def encode(self, batch: Batch, sizes: list[int], pasts: Sequence[KeyValueCache]) -> tuple[Any, list[Any]]:
+        """Returns the encoder's states [B, T, D], and each decoder layer's projection of them, [B, T, 2D].
+
+        Args:
+            sizes: The tokens of each row that are no padding.
+            pasts: A causal encoder's self-attention caches. A bidirectional one has none.
+        """
+        slots, ids, positions = self.tensors(batch)
+        visible = None if pasts else positions[:1] < integers(sizes, self._device)[:, None, None]
+        states, mask = self.network.encoder_inputs(ids, positions if pasts else positions[:1], visible)
         for index, layer in enumerate(self.network.encoder):
-            update_cache = past and partial(
-                past.caches[index].write_and_read, past.slots, past.positions, mask.shape[-1]
-            )
+            update_cache = partial(pasts[index].write_and_read, slots, positions, mask.shape[-1]) if pasts else None
             states = layer(states, mask, None, update_cache)
         states = self.network.encoder_norm(states)
         return states, [layer.cross_attention.project(states) for layer in self.network.decoder]
 
     def decode(
-        self, states: Tensor, mask: Tensor, past: Past, source: SourceView, align: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Returns the last layer's states [B, T, D], and if asked the aligning layer's cross-attention [B, T, J]."""
-        network, weights = self.network, list[Tensor]()
+        self, batch: Batch, pasts: Sequence[KeyValueCache], source: SourceView, asked: list[int], align: bool
+    ) -> Decoded:
+        """`asked` counts among the B x T tokens."""
+        network, weights, size = self.network, list[Tensor](), int(source.lengths.max())
+        slots, ids, positions = self.tensors(batch)
+        states, mask = network.decoder_inputs(ids, positions)
+        # A gate mixes two attentions: over the pseudo full-sentence, and over the read part alone.
+        gated = source.gates[0] is not None and bool((source.read < source.lengths).any())
+        counts = np.array([source.lengths, source.read][: 1 + gated])
+        biases = torch.from_numpy(hiding(counts[..., None, None], size)).to(self._device, self._dtype)
         aligning = network.aligning_layer if align else None
         for index, layer in enumerate(network.decoder):
-            keys_values = source.caches[index].read(past.slots, source.bias.shape[-1])
-            memory = Memory(keys_values, source.bias, source.read_bias, source.gates[index])
-            update_cache = partial(past.caches[index].write_and_read, past.slots, past.positions, mask.shape[-1])
+            keys_values = source.caches[index].read(slots, size)
+            memory = Memory(keys_values, biases[0], biases[1] if gated else None, source.gates[index])
+            update_cache = partial(pasts[index].write_and_read, slots, positions, mask.shape[-1])
             states = layer(states, mask, memory, update_cache, weights.append if index == aligning else None)
-        return states, weights[0] if align else None
+        return self.picked(asked, states, *weights)
 
-    def logits(self, states: Tensor) -> Tensor:
-        """The last layer's states [N, D] to logits [N, V]."""
-        return self.network.logits(self.network.decoder_norm(states))
+    def tensors(self, batch: Batch) -> tuple[Slots, Tensor, Tensor]:
+        device = self._device
+        return Slots.of(batch.slots, device), integers(batch.ids, device), integers(batch.positions, device)
+
+    def picked(self, asked: list[int], states: Tensor, weights: Tensor | None = None) -> Decoded:
+        """From the last layer's states [B, T, D], and the aligning layer's weights [B, T, J]."""
+        index = integers(asked, self._device) if len(asked) < states.shape[:2].numel() else ...
+        states = states.flatten(0, 1)[index]
+        aligned = None if weights is None else weights.flatten(0, 1)[index].float().cpu().numpy()
+        return Decoded(self.network.logits(self.network.decoder_norm(states)), states, aligned)

@@ -1,6 +1,6 @@
 """The source side of decoding: what each slot has read, encoded, and how long its sentence is taken to be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from laf_hf.backends.base import Source
-from laf_hf.backends.native.cache import KeyValueCache, Slots
-from laf_hf.backends.native.passes import Passes, Past, self_attention_caches
-from laf_hf.backends.native.ragged import integers, padded_groups
+from laf_hf.backends.native.cache import KeyValueCache
+from laf_hf.backends.native.passes import Batch, Passes, self_attention_caches
+from laf_hf.backends.native.ragged import integers, like_lengths, padded
 
 _LONGEST_UNPADDED = 8  # tokens
 
@@ -44,6 +44,8 @@ class SourceCache:
         self.encoder_caches = self_attention_caches(network.encoder if self._causal else [], slots, weight)
         self._state_sums = weight.new_zeros(slots, network.width, dtype=torch.float32)
         self.caches = [KeyValueCache(slots, partial(future, layer)) for layer in network.decoder]
+        self._encoded: dict[int, list[int]] = {}  # what a bidirectional encoder last saw of each slot
+        self._reuses = not (self._causal or config.length_aware or config.monotonic)
         self.delays, self.read_keys, self.all_keys = (np.zeros(slots, dtype=np.int64) for _ in range(3))
 
     def add_slots(self, count: int) -> None:
@@ -60,17 +62,24 @@ class SourceCache:
                 cache.clear(slot)
             self._state_sums[slot] = 0
         self.delays[slot] = self.read_keys[slot] = 0
+        self._encoded[slot] = []
 
     def copy(self, slot: int, origin: "SourceCache", origin_slot: int) -> None:
         for ours, theirs in zip(self.encoder_caches + self.caches, origin.encoder_caches + origin.caches, strict=True):
             ours.copy(slot, theirs, origin_slot)
         for name in ("_state_sums", "delays", "read_keys", "all_keys"):
             getattr(self, name)[slot] = getattr(origin, name)[origin_slot]
+        self._encoded[slot] = origin._encoded[origin_slot]
+
+    def has_encoded(self, slot: int, source: Source) -> bool:
+        """Many models see an open source with an end token after it. Its real end then changes no state."""
+        return self._reuses and source.finished and self._encoded[slot] == [*self._task, *source.ids, self._eos]
 
     def read(self, slots: list[int], sources: Sequence[Source]) -> list[int]:
         """Bring slots up to date with all the source that they have read, and return each slot's new L_i."""
         ids = [[*source.ids, self._eos] if source.finished else source.ids for source in sources]
-        (self._extend if self._causal else self._encode_anew)(slots, ids)
+        if new := [at for at, slot in enumerate(slots) if not self.has_encoded(slot, sources[at])]:
+            (self._extend if self._causal else self._encode_anew)([slots[at] for at in new], [ids[at] for at in new])
         lengths = delays = list(map(len, ids))
         is_open, keys = [not source.finished for source in sources], self.read_keys[slots]
         if self._length_head is not None and any(is_open):
@@ -92,14 +101,11 @@ class SourceCache:
             items = zip(slots, starts, chunks, strict=True)
             tokens = [(slot, start + at, [token]) for slot, start, chunk in items for at, token in enumerate(chunk)]
             slots, starts, chunks = map(list, zip(*tokens, strict=True))
-            groups: Any = [(range(len(slots)), integers(chunks, self._device))]
+            groups: Iterable[Sequence[int]] = [range(len(slots))]
         else:
-            groups = padded_groups(chunks, self._device)
-        for group, ids in groups:
-            positions = integers(np.add.outer([starts[at] for at in group], np.arange(ids.shape[1])), self._device)
-            past = Past(self.encoder_caches, Slots.of([slots[at] for at in group], self._device), positions)
-            encoded = self._passes.encode(*self._network.encoder_inputs(ids, positions), past)
-            self._store(past, [len(chunks[at]) for at in group], *encoded)
+            groups = like_lengths(chunks)
+        for group in groups:
+            self._encode([slots[at] for at in group], [chunks[at] for at in group], [starts[at] for at in group])
 
     def _encode_anew(self, slots: list[int], sources: list[list[int]]) -> None:
         for slot, source in zip(slots, sources, strict=True):
@@ -109,24 +115,20 @@ class SourceCache:
             self._state_sums[slots] = 0
         framed = list(map(self._network.framed, sources))
         self.read_keys[slots] = [len(ids) for ids in framed]
-        for group, ids in padded_groups(framed, self._device):
-            sizes, positions = [len(framed[at]) for at in group], torch.arange(ids.shape[1], device=self._device)[None]
-            visible = positions < integers(sizes, self._device)[:, None, None]
-            place = Past((), Slots.of([slots[at] for at in group], self._device), positions.expand_as(ids))
-            self._store(
-                place, sizes, *self._passes.encode(*self._network.encoder_inputs(ids, positions, visible), None)
-            )
+        self._encoded.update(zip(slots, framed, strict=True))
+        for group in like_lengths(framed):
+            self._encode([slots[at] for at in group], [framed[at] for at in group], [0] * len(group))
 
-    def _store(self, place: Past, sizes: list[int], states: Tensor, projections: list[Tensor]) -> None:
-        """Keep the first `sizes` [B] of the encoder's states [B, T, D] and of their projections [B, T, 2D]."""
-        tensors = [place.slots.numbers[:, None].expand_as(place.positions), place.positions, states, *projections]
-        if min(sizes) < states.shape[1]:
-            real = integers(np.flatnonzero(np.greater.outer(sizes, np.arange(states.shape[1]))), self._device)
-            tensors = [tensor.flatten(0, 1).index_select(0, real) for tensor in tensors]
-        owners, positions, states, *projections = tensors
-        longest = int(self.read_keys[place.slots.listed].max())
+    def _encode(self, slots: list[int], chunks: list[list[int]], starts: list[int]) -> None:
+        """One pass over chunks that begin at these positions. Keeps the projections of their states, and their sum."""
+        ids, sizes = padded(chunks), list(map(len, chunks))
+        positions = np.add.outer(starts, np.arange(ids.shape[1]))
+        states, projections = self._passes.encode(Batch(slots, ids, positions), sizes, self.encoder_caches)
+        real = np.nonzero(np.greater.outer(sizes, np.arange(ids.shape[1])))
+        owners, places, longest = np.array(slots)[real[0]], positions[real], int(self.read_keys[slots].max())
+        is_padded = len(owners) < ids.size
         for cache, projection in zip(self.caches, projections, strict=True):
-            cache.reserve(place.slots.listed, longest)
-            cache.write(owners, positions, projection)
+            cache.reserve(slots, longest)
+            cache.write(owners, places, projection[real] if is_padded else projection.reshape(ids.size, -1))
         if self._length_head is not None:
-            self._state_sums.index_add_(0, owners.flatten(), states.flatten(0, -2).float())
+            self._state_sums.index_add_(0, integers(owners, self._device), torch.as_tensor(states[real]).float())

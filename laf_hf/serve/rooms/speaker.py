@@ -10,6 +10,7 @@ import numpy as np
 
 from laf_hf.errors import InputError
 from laf_hf.serve.protocol import (
+    IsLate,
     Recognised,
     Refusal,
     Reply,
@@ -48,22 +49,24 @@ class Speaker:
 
     @asynccontextmanager
     async def joined(self) -> AsyncIterator["Speaker"]:
-        try:
-            await self._join()
-            yield self
-        finally:
-            if self._talk is not None:
-                self._service.batcher.submit(at_once(self._talk.close))
+        with self._service.lane() as self._lane:
+            try:
+                await self._join()
+                yield self
+            finally:
+                if self._talk is not None:
+                    self._lane.submit(at_once(self._talk.close))
 
-    async def answer(self, data: bytes) -> Reply:
+    async def answer(self, data: bytes, is_late: IsLate = lambda: False) -> Reply:
         message = parse(RoomMessage, data)
         if message.id is not None and message.id <= self._stored.last_id:  # sent again, since its reply was lost
             return await self._take([RoomMessage()])
         if message.audio_from is not None:
             self._listen(message.audio_from)
         if not (message.final and self._listener):
-            return await self._take([message])
-        await self._service.run(self._talk.lead, at_once(lambda: self._check(message)))  # before audio is used up
+            return await self._take([message], is_late)
+        checking = at_once(lambda: self._check(message))
+        await self._service.run(self._lane, self._talk.lead, checking)  # before audio is used up
         return await self._take([*await self._recognised(np.zeros(0, np.float32), final=True), message])
 
     async def hear(self, audio: bytes) -> Reply:
@@ -91,7 +94,7 @@ class Speaker:
                 break
         else:
             raise Refusal("replaced", "another connection is speaking in this room")
-        words = await service.run(None, self._resuming(entries))
+        words = await service.run(self._lane, None, self._resuming(entries))
         if words:
             await self._store_entry([], words)
         resume = self._stored.model_dump(include={"pushed", "sentence_start", "last_id", "audio_from", "audio_heard"})
@@ -104,7 +107,8 @@ class Speaker:
 
         def new_talk() -> Work[MultiTalk]:
             source, *targets = self._room.languages
-            self._talk = MultiTalk(source, {code: self._service.new_talk(self._settings, code) for code in targets})
+            talks = {code: self._service.new_talk(self._lane, self._settings, code) for code in targets}
+            self._talk = MultiTalk(source, talks)
             for fields in terms:
                 self._add_terms(RoomMessage(**fields))
                 yield None
@@ -130,20 +134,20 @@ class Speaker:
         self._heard += len(audio)
         return [Recognised(text="".join(word.text for word in words), together=bool(words)), RoomMessage(pause=silence)]
 
-    async def _take(self, messages: list[RoomMessage]) -> Reply:
-        reply, words = await self._service.run(self._talk.lead, self._answering(messages))
+    async def _take(self, messages: list[RoomMessage], is_late: IsLate = lambda: False) -> Reply:
+        reply, words = await self._service.run(self._lane, self._talk.lead, self._answering(messages, is_late))
         self._service.count(reply, self._stored.pushed)
         await self._store_entry(messages, words)
         return reply | ({"audio_from": self._listener.start} if self._listener else {})
 
-    def _answering(self, messages: list[RoomMessage]) -> Work[tuple[Reply, Words]]:
+    def _answering(self, messages: list[RoomMessage], is_late: IsLate) -> Work[tuple[Reply, Words]]:
         talk, notices, reply = self._talk, [], {}
         words: Words = {lang: [] for lang in talk.languages}
         for message in messages:
             self._check(message)
             self._add_terms(message)
             new: list[Word] = []
-            reply = yield from answering(talk.lead, message.model_copy(update={"glossary": None}), new)
+            reply = yield from answering(talk.lead, message.model_copy(update={"glossary": None}), new, is_late)
             try:
                 spread = yield from talk.spread(new)
             except BaseException:

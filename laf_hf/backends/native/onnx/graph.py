@@ -11,7 +11,12 @@ from torch import Tensor
 Feed = dict[str, np.ndarray]
 
 _OPSET, _IR_VERSION = 23, 11
-_RUNTIME_OPS = {"MatMulIntegerToFloat", "FusedMatMul"}
+_AFTER_SOFTMAX = {"qk_matmul_output_mode": 3}
+_RUNTIME_OPS = {"MatMulIntegerToFloat"}
+# An idle thread stays awake through the Python between two passes, since waking it is slow. It must not stay for much
+# longer: each program has threads of its own, and the next one needs the cores.
+_SPIN_MICROSECONDS = 400
+_LEAST_WEIGHTS = 1024
 
 
 class Program(NamedTuple):
@@ -19,17 +24,35 @@ class Program(NamedTuple):
     outputs: list[str]
     updates: dict[str, str]
 
-    def __call__(self, feed: Feed) -> list[Tensor]:
-        binding = self.session.io_binding()
-        feed = {name: np.ascontiguousarray(array) for name, array in feed.items()}
+    def __call__(self, feed: Feed) -> list[np.ndarray]:
+        """For a program that updates no input. Any number of threads may call it."""
+        return self.session.run(self.outputs, feed)
+
+
+class Caller:
+    """Calls a program from one thread, with tables that stay bound from call to call."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._binding = program, program.session.io_binding()
+        self._tables: Feed = {}
+
+    def __call__(self, feed: Feed, tables: Feed, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
+        """A table is [slots, capacity, 2D], and the program sees it as [entries, D]. `shapes`: the outputs'."""
+        binding, program = self._binding, self._program
+        for name, array in tables.items():
+            if self._tables.get(name) is not array:
+                binding.bind_cpu_input(name, rows := array.reshape(-1, array.shape[-1] // 2))
+                if name in program.updates:
+                    binding.bind_output(program.updates[name], "cpu", 0, np.float32, rows.shape, rows.ctypes.data)
+                self._tables[name] = array
+        feed = {name: np.ascontiguousarray(array) for name, array in feed.items()}  # and alive until the run has ended
         for name, array in feed.items():
             binding.bind_cpu_input(name, array)
-        for name in self.outputs:
-            binding.bind_output(name)
-        for name, result in self.updates.items():
-            binding.bind_output(result, "cpu", 0, np.float32, feed[name].shape, feed[name].ctypes.data)
-        self.session.run_with_iobinding(binding)
-        return [torch.from_numpy(value.numpy()) for value in binding.get_outputs()[: len(self.outputs)]]
+        results = [np.empty(shape, dtype=np.float32) for shape in shapes]
+        for name, result in zip(program.outputs, results, strict=True):
+            binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
+        program.session.run_with_iobinding(binding)
+        return results
 
 
 class Graph:
@@ -39,11 +62,12 @@ class Graph:
         self._nodes: list[Any] = []
         self._inputs: list[Any] = []
         self._constants: list[Any] = []
+        self._weights: Feed = {}  # large constants. The runtime copies them from here, and not by way of protobuf
 
-    def input(self, name: str, integers: bool = False) -> str:
-        self._inputs.append(
-            helper.make_tensor_value_info(name, TensorProto.INT64 if integers else TensorProto.FLOAT, None)
-        )
+    def input(self, name: str, rank: int, width: int | None = None, integers: bool = False) -> str:
+        """`width` is the last dimension. Without it, ONNX infers a wrong one for an attention's output."""
+        kind = TensorProto.INT64 if integers else TensorProto.FLOAT
+        self._inputs.append(helper.make_tensor_value_info(name, kind, [*[None] * (rank - 1), width]))
         return name
 
     def node(self, operator: str, *arguments: Any, **attributes: Any) -> str:
@@ -56,9 +80,13 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
         return outputs
 
-    def factor(self, values: str, signed: bool = True) -> Any:
-        """Values [..., D] as `product` takes them. Unless `signed`, none is negative."""
+    def factor(self, values: str) -> Any:
+        """Values [..., D] as `product` takes them."""
         return values
+
+    def rectified(self, inputs: Any, weight: Tensor, bias: Tensor | None) -> Any:
+        """The ReLU of `affine`, as a factor."""
+        return self.node("Relu", self.affine(inputs, weight, bias))
 
     def product(self, inputs: Any, weight: Tensor) -> str:
         """A factor [..., D] times weight [N, D]."""
@@ -67,6 +95,25 @@ class Graph:
     def affine(self, inputs: Any, weight: Tensor, bias: Tensor | None) -> str:
         result = self.product(inputs, weight)
         return result if bias is None else self.node("Add", result, bias)
+
+    def attention(
+        self,
+        heads: int,
+        scale: float,
+        queries: str,
+        keys: str,
+        values: str,
+        bias: str,
+        gives_weights: bool = False,
+        key_heads: int = 0,
+    ) -> list[str]:
+        """Queries [B, T, D], keys and values [B, K, D] to the context [B, T, D], and the weights [B, H, T, K]."""
+        settings = {"q_num_heads": heads, "kv_num_heads": key_heads or heads, "scale": float(scale)}
+        if not gives_weights:
+            return self.nodes("Attention", 1, queries, keys, values, bias, **settings)
+        context, *_, weights = self.nodes("Attention", 4, queries, keys, values, bias, **settings, **_AFTER_SOFTMAX)
+        self._nodes[-1].output[1:3] = "", ""  # a cache of its own
+        return [context, weights]
 
     def logits(self, states: str, sizes: Tensor, weight: Tensor, bias: Tensor | None) -> str:
         """States [N, D], whose channels are about as large as sizes [D], to logits [N, V] up to a shift of each row."""
@@ -79,19 +126,33 @@ class Graph:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
         graph = helper.make_graph(self._nodes, "pass", self._inputs, results, self._constants)
         operators = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators)
-        options = onnxruntime.SessionOptions()
+        model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators).SerializeToString()
+        options, weights = onnxruntime.SessionOptions(), self._weights
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+        if weights:
+            options.add_external_initializers(list(weights), values)
         options.intra_op_num_threads = torch.get_num_threads()
-        # Each session has threads of its own, and idle ones would spin while another needs the cores.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # it plans memory anew for each shape, and shapes seldom come twice
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session.disable_fallback()
+        weights.clear()
         return Program(session, outputs, updates)
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, Tensor):
             value = value.detach().contiguous().numpy()
         array = np.asarray(value, dtype=np.float32 if isinstance(value, float) else None)
-        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
-        return self._constants[-1].name
+        name = f"constant_{len(self._constants)}"
+        if array.ndim < 2 or array.size < _LEAST_WEIGHTS:
+            self._constants.append(numpy_helper.from_array(array, name))
+        else:
+            kind, place = helper.np_dtype_to_tensor_dtype(array.dtype), {"key": "location", "value": name}
+            self._weights[name] = array
+            self._constants.append(
+                TensorProto(
+                    name=name, dims=array.shape, data_type=kind, data_location="EXTERNAL", external_data=[place]
+                )
+            )
+        return name

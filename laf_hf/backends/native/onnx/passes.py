@@ -1,22 +1,28 @@
 """`Passes` with each stack as one call to ONNX Runtime. The caches stay ours, and it uses them in place."""
 
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from laf_hf.backends.native.cache import KeyValueCache
-from laf_hf.backends.native.onnx.graph import Feed, Graph, Program
+from laf_hf.backends.native.onnx.graph import Caller, Feed, Graph
+from laf_hf.backends.native.onnx.inputs import StackInputs
 from laf_hf.backends.native.onnx.int8 import Int8Graph
-from laf_hf.backends.native.onnx.layers import Cached, LayerWriter
-from laf_hf.backends.native.passes import Passes, Past, SourceView
+from laf_hf.backends.native.onnx.stacks import decoder_program, encoder_program
+from laf_hf.backends.native.passes import Batch, Decoded, Passes, SourceView, hiding
 from laf_hf.errors import InputError
 from laf_hf.nn.transformer import Transformer
 
+_KEY_AND_VALUE = np.array([[0], [1]])
+# Sentences times width. A layer copies the keys that it attends to, and so many of them stay in the CPU's cache.
+_BATCH_CHANNELS = 32 * 512
+
 
 class GraphPasses(Passes):
-    """Holds the weights as they were when it was made."""
+    """Holds the layers' weights as they were when it was made. Only the copies that `of` gives can run."""
 
     def __init__(self, network: Transformer, int8: bool) -> None:
         super().__init__(network)
@@ -25,93 +31,76 @@ class GraphPasses(Passes):
             raise InputError(f"int8 and the graph need float32 on the CPU, not {weight.dtype} on {weight.device}")
         if network.config.monotonic:
             raise InputError("int8 and the graph do not support MMA models")
-        self._encoder_heads = network.encoder[0].self_attention.heads
-        self._decoder_heads = network.decoder[0].self_attention.heads
         kind = Int8Graph if int8 else Graph
-        self._encoder, self._decoder, self._output = (write(kind(), network) for write in (_encoder, _decoder, _output))
+        with torch.no_grad():
+            self._programs = decoder_program(kind(), network), encoder_program(kind(), network)
+        self.batch_size = min(self.batch_size, _BATCH_CHANNELS // network.width)
+        self._task_tokens: int
+        self._decoder: Caller
+        self._encoder: Caller
+        self._source: StackInputs
+        self._target: StackInputs
+        self._width, self._vocabulary = network.width, len(network.output_weight)
+        self._projections = [layer.cross_attention.key_value.out_features for layer in network.decoder]
 
-    def encode(self, states: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, list[Tensor]]:
-        states, *projections = self._encoder(_stack_feed(states, mask, past, self._encoder_heads))
+    def of(self, network: Transformer) -> Self:
+        passes, scale = copy(self), network.embedding_scale
+        passes.network, passes._task_tokens = network, len(network.config.source_prefix_ids)
+        passes._decoder, passes._encoder = map(Caller, self._programs)
+        passes._source = StackInputs(network.embed_tokens, network.future_vectors, scale, network.encoder_positions)
+        passes._target = StackInputs(
+            network.embed_target or network.embed_tokens, None, scale, network.decoder_positions
+        )
+        return passes
+
+    def encode(
+        self, batch: Batch, sizes: list[int], pasts: Sequence[KeyValueCache]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        if pasts:
+            seen = np.maximum(batch.positions + 1, self._task_tokens)
+        else:
+            seen = np.repeat(sizes, batch.ids.shape[1]).reshape(batch.ids.shape)
+        shapes = [(*batch.ids.shape, width) for width in (self._width, *self._projections)]
+        states, *projections = self._encoder(*_stack_feed(self._source, batch, seen, pasts), shapes)
         return states, projections
 
     def decode(
-        self, states: Tensor, mask: Tensor, past: Past, source: SourceView, align: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        feed = _stack_feed(states, mask, past, self._decoder_heads)
-        feed["source_bias"] = source.bias.numpy()
-        feed |= _cache_feed("source", source.caches, past, self._decoder_heads, feed["source_bias"])
-        feed["read_bias"] = (source.bias if source.read_bias is None else source.read_bias).numpy()
-        states, weights = self._decoder(feed)
-        return states, weights.mean(1) if align else None
-
-    def logits(self, states: Tensor) -> Tensor:
-        return self._output({"states": states.numpy()})[0]
-
-
-def _encoder(graph: Graph, network: Transformer) -> Program:
-    """Gives the states, and each decoder layer's projection."""
-    causal = network.config.encoder == "causal"
-    writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
-    updates = {}
-    pasts = _cache_inputs(graph, "past", len(network.encoder)) if causal else [None] * len(network.encoder)
-    for layer, past in zip(network.encoder, pasts, strict=True):
-        states, table = writer.self_attention(layer, states, bias, past)
-        states = writer.feed_forward(layer, states)
-        if past is not None:
-            updates[past.table] = table
-    states = writer.norm(network.encoder_norm, states)
-    inputs = graph.factor(states)
-    projections = [writer.linear(inputs, layer.cross_attention.key_value) for layer in network.decoder]
-    return graph.program([states, *projections], updates)
+        self, batch: Batch, pasts: Sequence[KeyValueCache], source: SourceView, asked: list[int], align: bool
+    ) -> Decoded:
+        feed, tables = _stack_feed(self._target, batch, batch.positions + 1, pasts)
+        size, tokens = max(source.lengths.tolist()), batch.ids.shape[1]
+        _add_caches(feed, tables, "source", source.caches, batch.slots, source.lengths, size)
+        feed["source_bias"] = hiding(source.lengths[:, None, None], size).repeat(tokens, 2)
+        if source.gates[0] is not None:
+            feed["read_bias"] = hiding(source.read[:, None, None], size).repeat(tokens, 2)
+        feed["asked"] = np.array(asked, dtype=np.int64)
+        shapes = [(len(asked), self._vocabulary), (len(asked), self._width), feed["source_bias"].shape]
+        logits, states, weights = self._decoder(feed, tables, shapes)
+        return Decoded(torch.from_numpy(logits), states, weights.reshape(-1, size)[asked] if align else None)
 
 
-def _decoder(graph: Graph, network: Transformer) -> Program:
-    """Gives the states, and the aligning layer's cross-attention."""
-    layers = network.decoder
-    writer, states, bias = LayerWriter(graph, network.config.architecture), graph.input("states"), graph.input("bias")
-    biases, updates, weights = [graph.input("source_bias"), graph.input("read_bias")], {}, []
-    caches = _cache_inputs(graph, "past", len(layers)), _cache_inputs(graph, "source", len(layers))
-    for layer, past, source, gate in zip(layers, *caches, network.future(0)[1], strict=True):
-        states, updates[past.table] = writer.self_attention(layer, states, bias, past)
-        states, attention = writer.cross_attention(layer, states, source, biases, gate)
-        states = writer.feed_forward(layer, states)
-        weights.append(attention)
-    return graph.program([states, weights[network.aligning_layer]], updates)
+def _stack_feed(
+    inputs: StackInputs, batch: Batch, seen: np.ndarray, pasts: Sequence[KeyValueCache]
+) -> tuple[Feed, Feed]:
+    """The feed and the tables of a stack in which each token attends to the first `seen` [B, T] positions."""
+    size = batch.ids.shape[1] if not pasts else max(seen[:, -1].tolist())
+    states, bias = inputs(batch.ids, batch.positions, hiding(seen[:, None], size))
+    feed, tables = {"states": states, "bias": bias}, Feed()
+    if pasts:
+        firsts = _add_caches(feed, tables, "past", pasts, batch.slots, seen[:, -1], size)
+        feed["past_places"] = (firsts + 2 * batch.positions)[..., None, None] + _KEY_AND_VALUE
+    return feed, tables
 
 
-def _output(graph: Graph, network: Transformer) -> Program:
-    states = LayerWriter(graph, network.config.architecture).norm(network.decoder_norm, graph.input("states"))
-    states = graph.node("Mul", states, float(network.output_scale))
-    last_norm = network.decoder[-1].ffn_norm if network.config.architecture.post_norm else network.decoder_norm
-    sizes = torch.stack(list(last_norm.parameters())).norm(dim=0)  # of its gain and any bias
-    return graph.program([graph.logits(states, sizes, network.output_weight, network.output_bias)])
-
-
-def _cache_inputs(graph: Graph, kind: str, layers: int) -> list[Cached]:
-    parts = ("keys", "values", "places") if kind == "past" else ("keys", "values")
-    indices = [graph.input(f"{kind}_{part}", integers=True) for part in parts]
-    return [Cached(graph.input(f"{kind}_{layer}"), *indices) for layer in range(layers)]
-
-
-def _cache_feed(kind: str, caches: Sequence[KeyValueCache], past: Past, heads: int, bias: np.ndarray) -> Feed:
-    """The tables, and the entries that the slots of `past` see under bias [B or 1, H or 1, T or 1, K]."""
-    for cache in caches:
-        cache.reserve(past.slots.listed, bias.shape[-1])
-    _, capacity, width = caches[0].data.shape
-    firsts = past.slots.numbers.numpy()[:, None] * capacity
+def _add_caches(
+    feed: Feed, tables: Feed, kind: str, caches: Sequence[KeyValueCache], slots: list[int], seen: np.ndarray, size: int
+) -> np.ndarray:
+    """Add the tables, and `size` entries for each slot, of which it sees `seen` [B]. Returns its first, [B, 1]."""
+    for layer, cache in enumerate(caches):
+        cache.reserve(slots, size)
+        tables[f"{kind}_{layer}"] = cache.array
+    firsts, positions = np.array(slots)[:, None] * (2 * caches[0].array.shape[1]), np.arange(size)
     # A hidden position reads the slot's first, which is in the CPU's cache, and not memory that nobody needs.
-    seen = np.arange(bias.shape[-1]) * (bias[:, 0, -1] > -np.inf)
-    keys = (firsts + seen)[:, None] * (2 * heads) + np.arange(heads)[:, None]
-    feed = {f"{kind}_{at}": cache.data.numpy().reshape(-1, width // (2 * heads)) for at, cache in enumerate(caches)}
-    if kind == "past":
-        places = (firsts + past.positions.numpy()) * (2 * heads)
-        feed["past_places"] = np.add.outer(places, np.arange(2 * heads))[..., None]
-    return feed | {f"{kind}_keys": keys, f"{kind}_values": keys + heads}
-
-
-def _stack_feed(states: Tensor, mask: Tensor, past: Past | None, heads: int) -> Feed:
-    bias = mask.numpy()
-    if mask.dtype == torch.bool:
-        bias = np.where(bias[:, None], np.float32(0), np.float32(-np.inf))
-    feed = {"states": states.numpy(), "bias": bias}
-    return feed if past is None else feed | _cache_feed("past", past.caches, past, heads, bias)
+    feed[f"{kind}_keys"] = keys = firsts + 2 * positions * (positions < seen[:, None])
+    feed[f"{kind}_values"] = keys + 1
+    return firsts
