@@ -1,16 +1,17 @@
 """Decoding, against the peers on T5 and against itself on the bundled model."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import replace
+from copy import copy, deepcopy
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import sacrebleu
-import torch
 from peers import CTranslate2, Peer, Stock
-from racing import Outcome, Race, counted
+from racing import Outcome, Race, fastest
+from release_one import OldStream
 
 from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.policies import WaitK
@@ -22,39 +23,56 @@ from laf_hf.text.words import join_words
 T5 = "google-t5/t5-small"
 K = 3
 BATCH = 32
-_READS = 10
+ALONE = {"repair": False, "guards": False}
 Pairs = list[tuple[str, str]]
 Races = dict[str, Callable[[], Race]]  # built when called, so that a model is loaded only if it runs
 
 
 @cache
-def t5(quantize: str | None = None, encoder: str = "bidirectional") -> Translator:
-    translator = Translator.from_pretrained(T5, target_lang="de")
-    translator.config.encoder = encoder
-    with TemporaryDirectory() as folder:
-        translator.save_pretrained(folder)
-        return Translator.from_pretrained(folder, quantize=quantize)
+def t5(quantize: str | None = None) -> Translator:
+    return Translator.from_pretrained(T5, target_lang="de", quantize=quantize)
 
 
 @cache
-def peer(quantize: str | None) -> tuple[str, Peer]:
-    return ("CTranslate2", CTranslate2(T5)) if quantize else ("`generate`", Stock(T5))
+def ctranslate2(quantize: str | None, for_files: bool = False) -> CTranslate2:
+    return CTranslate2(T5, quantize or "float32", for_files)
+
+
+@cache
+def stock() -> Stock:
+    return Stock(T5)
 
 
 def sample(source: Path, reference: Path, count: int) -> Pairs:
-    """Lines from all over the file, sorted by length so that no side's batches hold much padding."""
+    """Lines from all over the file, in its order."""
     pairs = list(read_parallel(source, reference))
-    return sorted(pairs[:: max(1, len(pairs) // count)][:count], key=lambda pair: len(pair[0]))
+    return pairs[:: max(1, len(pairs) // count)][:count]
 
 
 def whole(translator: Translator, sentences: list[str]) -> list[str]:
-    return [result.text for result in translator.translate(sentences, policy="full", repair=False, guards=False)]
+    return [result.text for result in translator.translate(sentences, policy="full", **ALONE)]
 
 
-def live(translator: Translator, sentences: list[str]) -> list[str]:
+def live(translator: Translator, sentences: list[str], drafts: bool = False, **options: Any) -> list[str]:
     """One stream, which gets a word at a time."""
-    stream = translator.stream(wait_k=K, segmentation="manual", repair=False, guards=False)
-    return [join_words(word for push in _pushes(sentence) for word in stream.push(*push)) for sentence in sentences]
+    stream, texts = translator.stream(segmentation="manual", **options), []
+    for sentence in sentences:
+        words = []
+        for push in _pushes(sentence):
+            words += stream.push(*push)
+            if drafts:
+                stream.draft()
+        texts.append(join_words(words))
+    return texts
+
+
+def following(peer: Peer, delays: dict[str, list[int]], looks_ahead: bool, sentences: list[str]) -> list[str]:
+    return [peer.live(sentence, delays[sentence], looks_ahead) for sentence in sentences]
+
+
+def delays_of(translator: Translator, pairs: Pairs, **options: Any) -> dict[str, list[int]]:
+    results = translator.translate([source for source, _ in pairs], **options)
+    return {result.source: result.delays for result in results}
 
 
 def live_together(translator: Translator, sentences: list[str]) -> list[str]:
@@ -72,64 +90,68 @@ def live_together(translator: Translator, sentences: list[str]) -> list[str]:
     return list(map(join_words, targets))
 
 
-def t5_races(news: Callable[[int], Pairs], sentences: int) -> Races:
+def t5_races(news: Callable[[int], Pairs], talks: Callable[[int], Pairs], sentences: int) -> Races:
 
-    def of_whole(quantize: str | None, size: int) -> Race:
-        pairs, (name, theirs) = news(sentences if size == 1 else 2 * max(sentences, size)), peer(quantize)
-        work, ours = f"Whole sentences, {quantize or 'fp32'}, batch {size}", t5(quantize)
-        return Race(work, name, "tokens", _parts(pairs, size), partial(whole, ours), theirs.whole, _judge(ours, pairs))
+    def of_lines(quantize: str | None) -> Race:
+        pairs, ours = news(sentences), t5(quantize)
+        sides = partial(whole, ours), ctranslate2(quantize).whole
+        work = f"Whole sentences, {quantize or 'fp32'}, batch 1"
+        return Race(work, "CTranslate2", "tokens", parts_of(pairs, 1), *sides, judge_of(ours, pairs))
 
-    def of_live(quantize: str | None, encoder: str) -> Race:
-        pairs, (name, theirs), ours = news(sentences // 2), peer(quantize), t5(quantize, encoder)
-        unit = "tokens" if encoder == "causal" else "words"
-        return Race(
-            f"One stream, {quantize or 'fp32'}" + ", causal encoder" * (encoder == "causal"),
-            name,
-            unit,
-            _parts(pairs, 1),
-            partial(live, ours),
-            lambda part: [theirs.live(sentence, K) for sentence in part],
-            _judge(ours, pairs, unit),
-        )
+    def of_file(quantize: str | None) -> Race:
+        pairs, ours, rivals = news(8 * sentences), t5(quantize), {}
+        for for_files, size in product((False, True), (16, 32, 64)):
+            peer = copy(ctranslate2(quantize, for_files))
+            peer.batch_size = size
+            rivals[f"CTranslate2, batches of {size}{' side by side' * for_files}"] = peer.whole
+        [lines] = parts_of(pairs, len(pairs))
+        name = fastest(rivals, lines[::2])
+        work = f"Whole sentences, {quantize or 'fp32'}, a file"
+        return Race(work, name, "tokens", [lines], partial(whole, ours), rivals[name], judge_of(ours, pairs))
 
-    def of_limit(quantize: str | None) -> Race:
-        """A token needs every weight of the decoder but those of cross-attention's keys and values."""
-        network = t5(quantize).model.model
-        needed = [weight for name, weight in network.decoder.named_parameters() if "cross_attention.key" not in name]
-        # In floats, as many bytes as those weights take.
-        memory = torch.rand(sum(map(torch.numel, [*needed, network.output_weight])) // (4 if quantize else 1))
+    def of_stream(quantize: str | None, wait_k: int | None) -> Race:
+        pairs, ours = talks(sentences), t5(quantize)
+        delays, parts = delays_of(ours, pairs, wait_k=wait_k, **ALONE), parts_of(pairs, 1)
+        peers = {"`generate`": stock(), "CTranslate2": ctranslate2(quantize)}
+        rivals = {name: partial(following, peer, delays, wait_k is None) for name, peer in peers.items()}
+        name = fastest(rivals, [source for source, _ in pairs[:4]])
+        work = f"One stream, {f'wait-{wait_k}' if wait_k else 'default policy'}, {quantize or 'fp32'}"
+        run = partial(live, ours, wait_k=wait_k, **ALONE)
+        return Race(work, name, "words", parts, run, rivals[name], judge_of(ours, pairs, "words"))
 
-        def read(_: list[str]) -> list[int]:
-            return [memory.sum().numel() for _ in range(_READS)]
+    def of_defaults(work: str, against: str, drafts: bool) -> Race:
+        pairs, ours = talks(sentences), t5("int8")
+        sides = partial(live, ours, drafts=drafts), partial(live, ours) if drafts else OldStream(T5)
+        return Race(work, against, "words", parts_of(pairs, 1), *sides, judge_of(ours, pairs, "words"))
 
-        return replace(of_whole(quantize, 1), against="Reading the weights", theirs=read, their_judge=counted)
-
-    kinds = {"fp32": None, "int8": "int8"}
-    return {
-        **{f"whole {kind} {size}": partial(of_whole, kinds[kind], size) for kind in kinds for size in (1, BATCH)},
-        **{f"limit {kind}": partial(of_limit, kinds[kind]) for kind in kinds},
-        **{f"live {kind}": partial(of_live, kinds[kind], "bidirectional") for kind in kinds},
-        "causal int8": partial(of_live, "int8", "causal"),
-    }
+    races = {}
+    for kind, quantize in {"fp32": None, "int8": "int8"}.items():
+        races[f"lines {kind}"], races[f"file {kind}"] = partial(of_lines, quantize), partial(of_file, quantize)
+        races[f"wait-3 {kind}"] = partial(of_stream, quantize, K)
+        races[f"default {kind}"] = partial(of_stream, quantize, None)
+    races["release"] = partial(of_defaults, "One stream, all defaults, int8", "Release 1", False)
+    races["drafts"] = partial(of_defaults, "The same with a draft at each word", "No drafts", True)
+    return races
 
 
 def bundled_races(captions: Callable[[int], Pairs], sentences: int) -> Races:
-    ours, pairs = Translator.from_pretrained(), captions(64 * sentences)
+    ours, pairs = Translator.from_pretrained(), captions(32 * sentences)
     config = deepcopy(ours.config)
     config.length_aware = False
-    plain = Translator(LafForSimultaneousTranslation(config), ours.tokenizer)
-    plain.model.load_state_dict(ours.model.state_dict(), strict=False)
-    # Live speakers cannot be grouped by length.
-    mixed = [pairs[index] for index in torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))]
+    model = LafForSimultaneousTranslation(config)
+    model.load_state_dict(ours.runtime.model.state_dict(), strict=False)
+    with TemporaryDirectory() as folder:  # so that both are loaded alike
+        Translator(model, ours.tokenizer).save_pretrained(folder)
+        plain = Translator.from_pretrained(folder)
 
     def race(work: str, against: str, pairs: Pairs, run: Callable, theirs: Callable) -> Race:
-        return Race(work, against, "tokens", _parts(pairs, BATCH), partial(run, ours), theirs, _judge(ours, pairs))
+        return Race(work, against, "tokens", parts_of(pairs, BATCH), partial(run, ours), theirs, judge_of(ours, pairs))
 
-    many, few = f"Bundled, {BATCH} streams", mixed[: 8 * sentences]
+    many, few, one = f"Bundled, {BATCH} streams", pairs[: 4 * sentences], partial(live, wait_k=K, **ALONE)
     return {
-        "bundled streams": partial(race, many, "Whole, in one batch", mixed, live_together, partial(whole, ours)),
-        "bundled LAF many": partial(race, many, "Without LAF", mixed, live_together, partial(live_together, plain)),
-        "bundled LAF one": partial(race, "Bundled, one stream", "Without LAF", few, live, partial(live, plain)),
+        "bundled streams": partial(race, many, "Whole, in one batch", pairs, live_together, partial(whole, ours)),
+        "bundled LAF many": partial(race, many, "Without LAF", pairs, live_together, partial(live_together, plain)),
+        "bundled LAF one": partial(race, "Bundled, one stream", "Without LAF", few, one, partial(one, plain)),
     }
 
 
@@ -138,15 +160,14 @@ def _pushes(sentence: str) -> list[tuple[str, bool]]:
     return [(word, number == len(words)) for number, word in enumerate(words, start=1)]
 
 
-def _parts(pairs: Pairs, size: int) -> list[list[str]]:
+def parts_of(pairs: Pairs, size: int) -> list[list[str]]:
     return [[source for source, _ in pairs[start : start + size]] for start in range(0, len(pairs), size)]
 
 
-def _judge(translator: Translator, pairs: Pairs, unit: str = "tokens") -> Callable[[list[str]], Outcome]:
+def judge_of(translator: Translator, pairs: Pairs, unit: str = "tokens") -> Callable[[list[str]], Outcome]:
     def judge(texts: list[str]) -> Outcome:
         sources, references = zip(*pairs, strict=True)
         units = translator.tokenizer(texts)["input_ids"] if unit == "tokens" else map(str.split, sources)
-        # T5 was not trained with a causal encoder, so that row's BLEU is low.
         bleu = sacrebleu.corpus_bleu(texts, [references]).score
         return Outcome(sum(map(len, units)), bleu)
 

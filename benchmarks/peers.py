@@ -1,4 +1,4 @@
-"""Transformers and CTranslate2 on T5, greedy: whole sentences, and wait-k by a call at each word."""
+"""Transformers and CTranslate2, greedy: whole sentences, and a live stream by a call at each word."""
 
 from abc import ABC, abstractmethod
 from tempfile import TemporaryDirectory
@@ -15,32 +15,38 @@ class Peer(ABC):
     def __init__(self, name: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name)
         self.pieces = self.tokenizer.convert_ids_to_tokens(range(len(self.tokenizer)))
-        self.word_starts = {index for index, piece in enumerate(self.pieces) if piece.startswith("▁")}
-        self.stops = {index for index, piece in enumerate(self.pieces) if any(mark in piece for mark in ".?!")}
+        self.word_starts = {index for index, piece in enumerate(self.pieces) if piece.startswith(("▁", "Ġ"))}
 
     def whole(self, sentences: list[str]) -> list[str]:
-        sources = self.tokenizer([TASK + sentence for sentence in sentences])["input_ids"]
-        return self.tokenizer.batch_decode(self._complete(sources), skip_special_tokens=True)
+        return self.tokenizer.batch_decode(self._complete(list(map(self._source, sentences))), skip_special_tokens=True)
 
-    def live(self, sentence: str, k: int) -> str:
-        """Under laf-hf's rules. Each call stops at the first piece of the word after the one that it was to write."""
-        words, committed, written = sentence.split(), [], 0
-        for read in range(k, len(words)):
-            source = self.tokenizer(TASK + " ".join(words[:read]))["input_ids"]
-            while written <= read - k:
-                *word, last = self._continue(source, committed, one_word=True) or [None]
-                early_stop = not self.stops.isdisjoint(word) and source[-2] not in self.stops
-                if not word or (last not in self.word_starts and early_stop):  # the model would end, so read on
-                    break
-                committed, written = committed + word, written + 1
-        committed += self._continue(self.tokenizer(TASK + sentence)["input_ids"], committed, one_word=False)
+    def live(self, sentence: str, delays: list[int], looks_ahead: bool) -> str:
+        """It is told when laf-hf committed each word, so it pays nothing for a policy.
+
+        Args:
+            looks_ahead: The policy is adaptive, so at each READ it must see at least the word that it holds back.
+        """
+        words, committed = sentence.split(), list[int]()
+        for read in range(1, len(words)):
+            if count := delays.count(read) + looks_ahead:
+                new = self._continue(self._source(" ".join(words[:read])), committed, count)
+                committed += new[: [0, *self._word_ends(new)][: delays.count(read) + 1][-1]]
+        committed += self._continue(self._source(sentence), committed, None)
         return self.tokenizer.decode(committed, skip_special_tokens=True)
+
+    def _source(self, text: str) -> list[int]:
+        return self.tokenizer(TASK + text)["input_ids"]
+
+    def _word_ends(self, tokens: list[int]) -> list[int]:
+        """A word is known to be whole only at the first piece of the next."""
+        return [at for at, token in enumerate(tokens) if at and token in self.word_starts]
 
     @abstractmethod
     def _complete(self, sources: list[list[int]]) -> list[list[int]]: ...
 
     @abstractmethod
-    def _continue(self, source: list[int], committed: list[int], one_word: bool) -> list[int]: ...
+    def _continue(self, source: list[int], committed: list[int], words: int | None) -> list[int]:
+        """The tokens after `committed`, until so many words are whole, or to the end."""
 
 
 def _bound(*sources: list[int]) -> int:
@@ -49,9 +55,9 @@ def _bound(*sources: list[int]) -> int:
 
 
 class Stock(Peer):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, auto_class: Any = AutoModelForSeq2SeqLM) -> None:
         super().__init__(name)
-        self.model = AutoModelForSeq2SeqLM.from_pretrained(name).eval()
+        self.model = auto_class.from_pretrained(name, dtype=torch.float32).eval()
         self.lengthening = torch.ones(self.model.config.vocab_size, dtype=torch.bool)
         self.lengthening[[*self.word_starts, self.tokenizer.eos_token_id]] = False
 
@@ -61,49 +67,65 @@ class Stock(Peer):
         return self.model.generate(**batch, max_new_tokens=_bound(*sources)).tolist()
 
     @torch.inference_mode()
-    def _continue(self, source: list[int], committed: list[int], one_word: bool) -> list[int]:
-        prefix = [self.model.config.decoder_start_token_id, *committed]
+    def _continue(self, source: list[int], committed: list[int], words: int | None) -> list[int]:
+        if self.model.config.is_encoder_decoder:
+            prefix = [self.model.config.decoder_start_token_id, *committed]
+            inputs = {"input_ids": torch.tensor([source]), "decoder_input_ids": torch.tensor([prefix])}
+        else:
+            inputs = {"input_ids": torch.tensor([prefix := source + committed])}
 
-        def has_word(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            return torch.tensor([ids.shape[1] > len(prefix) + 1 and int(ids[0, -1]) in self.word_starts])
+        def has_words(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([len(self._word_ends(ids[0, len(prefix) :].tolist())) == words])
 
         def keep_last_word(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             return scores.masked_fill(self.lengthening, -torch.inf) if ids.shape[1] == len(prefix) else scores
 
         output = self.model.generate(
-            torch.tensor([source]),
-            decoder_input_ids=torch.tensor([prefix]),
-            max_new_tokens=max(1, _bound(source) - len(committed)),
+            **inputs,
+            do_sample=False,
+            max_new_tokens=max(1, self._most_tokens(source) - len(committed)),
             logits_processor=[keep_last_word] if committed else None,
-            stopping_criteria=[has_word] if one_word else None,
+            stopping_criteria=[has_words],
         )
         return output[0, len(prefix) :].tolist()
 
+    def _most_tokens(self, source: list[int]) -> int:
+        return _bound(source)
+
 
 class CTranslate2(Peer):
-    """It cannot be told to start a new word after the prefix, so it may lengthen one that it has already given."""
+    """It cannot be told to start a new word after the prefix, so it may lengthen one that it has already given.
 
-    def __init__(self, name: str) -> None:
+    Args:
+        for_files: One thread for each batch, and batches side by side, as its manual advises for much text.
+    """
+
+    def __init__(self, name: str, kind: str, for_files: bool = False) -> None:
         super().__init__(name)
+        threads = torch.get_num_threads()
+        sharing = {"inter_threads": threads, "intra_threads": 1} if for_files else {"intra_threads": threads}
         with TemporaryDirectory() as folder:
-            ctranslate2.converters.TransformersConverter(name).convert(folder, quantization="int8", force=True)
-            self.translator = ctranslate2.Translator(folder, compute_type="int8", intra_threads=torch.get_num_threads())
+            ctranslate2.converters.TransformersConverter(name).convert(folder, quantization=kind, force=True)
+            self.translator = ctranslate2.Translator(folder, compute_type=kind, **sharing)
+        self.batch_size = 32  # it sorts the lines by length before it cuts them into batches
 
     def _complete(self, sources: list[list[int]], **options: Any) -> list[list[int]]:
         results = self.translator.translate_batch(
             [[self.pieces[token] for token in source] for source in sources],
             beam_size=1,
+            max_batch_size=self.batch_size,
             max_decoding_length=_bound(*sources),
             **options,
         )
         return [self.tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
 
-    def _continue(self, source: list[int], committed: list[int], one_word: bool) -> list[int]:
-        def has_word(step: Any) -> bool:
-            return step.step > len(committed) and step.token_id in self.word_starts
+    def _continue(self, source: list[int], committed: list[int], words: int | None) -> list[int]:
+        new: list[int] = []
+
+        def has_words(step: Any) -> bool:
+            new.extend([step.token_id] * (step.step >= len(committed)))
+            return len(self._word_ends(new)) == words
 
         prefix = [self.pieces[token] for token in committed]
-        output = self._complete(
-            [source], target_prefix=[prefix], return_end_token=True, callback=has_word if one_word else None
-        )
-        return output[0][len(committed) :]
+        [output] = self._complete([source], target_prefix=[prefix], return_end_token=True, callback=has_words)
+        return output[len(committed) :]

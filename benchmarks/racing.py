@@ -23,6 +23,18 @@ def counted(units: list[int]) -> Outcome:
     return Outcome(sum(units))
 
 
+def fastest(rivals: dict[str, Callable[[Any], list]], trial: list) -> str:
+    """The name of the one that is first through `trial`."""
+
+    def seconds(name: str) -> float:
+        rivals[name](trial[:1])  # warms up
+        began = perf_counter()
+        rivals[name](trial)
+        return perf_counter() - began
+
+    return min(rivals, key=seconds)
+
+
 @dataclass(frozen=True)
 class Race:
     """`ours` and `theirs` each take one of `parts`, and `judge` takes all of one side's outputs."""
@@ -34,7 +46,6 @@ class Race:
     ours: Callable[[Any], list]
     theirs: Callable[[Any], list]
     judge: Callable[[list], Outcome]
-    their_judge: Callable[[list], Outcome] | None = None
 
     def speeds(self, repeats: int) -> tuple[list[list[float]], list[Outcome]]:
         """For each side, the units a second in each round, and its outcome."""
@@ -51,7 +62,7 @@ class Race:
                     began = perf_counter()
                     outputs[side] += sides[side](part)
                     seconds[side] += perf_counter() - began
-            outcomes = [self.judge(outputs[0]), (self.their_judge or self.judge)(outputs[1])]
+            outcomes = list(map(self.judge, outputs))
             for side, outcome in enumerate(outcomes):
                 speeds[side].append(outcome.units / seconds[side])
         return speeds, outcomes
