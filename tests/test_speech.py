@@ -264,6 +264,7 @@ def test_evaluate_agrees_with_omnisteval(laf, recogniser, tmp_path):
         "My talk\r\n\r\nEnd;Talk;Start\r\n1,5;a;0\r\n;;\r\n3;a;2\r\n",
         'start, end\n"0",1.5\n2,3',
         "0 1.5\n2  3",
+        '0,1.5\n\xa0\n\f\n"",""\n\r\r\n2,3',
     ],
 )
 def test_times_as_people_save_them(tmp_path, text):

@@ -43,13 +43,14 @@ class _Shown(NamedTuple):
 
 def read_times(path: str | Path, count: int, seconds: float) -> list[Span]:
     """The start and the end of each of `count` sentences. A header names the columns, or they are the only two."""
-    lines = [(number, line) for number, line in enumerate(read_lines(path), start=1) if line.strip(" \t\r,;")]
     spans, columns = list[Span](), None
-    for number, line in lines:
+    for number, line in enumerate(read_lines(path), start=1):
         separator = next((mark for mark in "\t;," if mark in line), " ")
         with at_place(f"{path}, line {number}", csv.Error):
-            row = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+            row = next(csv.reader([line.strip(" \r")], delimiter=separator, skipinitialspace=True))
         cells = [cell.strip().lower() for cell in row]
+        if not any(cells):
+            continue
         if not spans and {"start", "end"} <= set(cells):
             columns = cells.index("start"), cells.index("end")
             continue
