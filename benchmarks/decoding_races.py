@@ -110,19 +110,19 @@ def t5_races(news: Callable[[int], Pairs], talks: Callable[[int], Pairs], senten
         return Race(work, name, "tokens", [lines], partial(whole, ours), rivals[name], judge_of(ours, pairs))
 
     def of_stream(quantize: str | None, wait_k: int | None) -> Race:
-        pairs, ours = talks(sentences), t5(quantize)
+        pairs, ours = talks(3 * sentences), t5(quantize)
         delays, parts = delays_of(ours, pairs, wait_k=wait_k, **ALONE), parts_of(pairs, 1)
         peers = {"`generate`": stock(), "CTranslate2": ctranslate2(quantize)}
         rivals = {name: partial(following, peer, delays, wait_k is None) for name, peer in peers.items()}
         name = fastest(rivals, [source for source, _ in pairs[:4]])
         work = f"One stream, {f'wait-{wait_k}' if wait_k else 'default policy'}, {quantize or 'fp32'}"
         run = partial(live, ours, wait_k=wait_k, **ALONE)
-        return Race(work, name, "words", parts, run, rivals[name], judge_of(ours, pairs, "words"))
+        return Race(work, name, "words", parts, run, rivals[name], judge_of(ours, pairs))
 
     def of_defaults(work: str, against: str, drafts: bool) -> Race:
-        pairs, ours = talks(sentences), t5("int8")
+        pairs, ours = talks(3 * sentences), t5("int8")
         sides = partial(live, ours, drafts=drafts), partial(live, ours) if drafts else OldStream(T5)
-        return Race(work, against, "words", parts_of(pairs, 1), *sides, judge_of(ours, pairs, "words"))
+        return Race(work, against, "words", parts_of(pairs, 1), *sides, judge_of(ours, pairs))
 
     races = {}
     for kind, quantize in {"fp32": None, "int8": "int8"}.items():
@@ -164,11 +164,9 @@ def parts_of(pairs: Pairs, size: int) -> list[list[str]]:
     return [[source for source, _ in pairs[start : start + size]] for start in range(0, len(pairs), size)]
 
 
-def judge_of(translator: Translator, pairs: Pairs, unit: str = "tokens") -> Callable[[list[str]], Outcome]:
+def judge_of(translator: Translator, pairs: Pairs) -> Callable[[list[str]], Outcome]:
     def judge(texts: list[str]) -> Outcome:
-        sources, references = zip(*pairs, strict=True)
-        units = translator.tokenizer(texts)["input_ids"] if unit == "tokens" else map(str.split, sources)
-        bleu = sacrebleu.corpus_bleu(texts, [references]).score
-        return Outcome(sum(map(len, units)), bleu)
+        bleu = sacrebleu.corpus_bleu(texts, [[reference for _, reference in pairs]]).score
+        return Outcome(sum(map(len, translator.tokenizer(texts)["input_ids"])), bleu)
 
     return judge

@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--source-lang", default="de")
     parser.add_argument("--target-lang", default="en")
-    parser.add_argument("--lines", type=int, default=6)
+    parser.add_argument("--lines", type=int, default=24)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     ours = Translator.from_pretrained(args.model, source_lang=args.source_lang, target_lang=args.target_lang)
@@ -40,7 +40,7 @@ def main() -> None:
     for name, wait_k in {f"wait-{K}": K, "Default policy": None}.items():
         theirs = partial(following, peer, delays_of(ours, pairs, wait_k=wait_k, **ALONE), wait_k is None)
         sides = partial(live, ours, wait_k=wait_k, **ALONE), theirs
-        race = Race(name, "`generate`", "words", parts_of(pairs, 1), *sides, judge_of(ours, pairs, "words"))
+        race = Race(name, "`generate`", "words", parts_of(pairs, 1), *sides, judge_of(ours, pairs))
         print(race.row(args.repeats), flush=True)
 
 

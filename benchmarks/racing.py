@@ -3,10 +3,12 @@
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
 from tqdm import trange
 
 HEADER = "| Work | Against | Ours | Theirs | Ratio (range) | BLEU: ours / theirs |\n|---|---|---:|---:|---:|---:|"
@@ -37,7 +39,10 @@ def fastest(rivals: dict[str, Callable[[Any], list]], trial: list) -> str:
 
 @dataclass(frozen=True)
 class Race:
-    """`ours` and `theirs` each take one of `parts`, and `judge` takes all of one side's outputs."""
+    """`ours` and `theirs` each take one of `parts`, and `judge` takes all of one side's outputs.
+
+    With the unit "words", which counts the source's, each round has parts of its own, so that BLEU sees more lines.
+    """
 
     work: str
     against: str
@@ -49,23 +54,23 @@ class Race:
 
     def speeds(self, repeats: int) -> tuple[list[list[float]], list[Outcome]]:
         """For each side, the units a second in each round, and its outcome."""
-        sides = self.ours, self.theirs
+        sides, shares = (self.ours, self.theirs), repeats if self.unit == "words" else 1
         for run in sides:
             run(self.parts[0])  # warms up
         gc.freeze()  # or a walk through all of torch's objects, longer than some parts, would hit one side at random
-        speeds: list[list[float]] = [[], []]
+        seconds, outputs, words = np.zeros((2, repeats)), [[[]] * len(self.parts) for _ in sides], np.zeros(repeats)
         for round_number in trange(repeats, desc=self.work, leave=False, disable=None):
-            seconds, outputs = [0.0, 0.0], [[], []]
-            for number, part in enumerate(self.parts):
+            for number in range(round_number % shares, len(self.parts), shares):
                 # The sides take turns on each part, so that a busy spell hits both alike.
-                for side in (0, 1) if (round_number + number) % 2 else (1, 0):
+                for side in (0, 1) if (round_number + number // shares) % 2 else (1, 0):
                     began = perf_counter()
-                    outputs[side] += sides[side](part)
-                    seconds[side] += perf_counter() - began
-            outcomes = list(map(self.judge, outputs))
-            for side, outcome in enumerate(outcomes):
-                speeds[side].append(outcome.units / seconds[side])
-        return speeds, outcomes
+                    outputs[side][number] = sides[side](self.parts[number])
+                    seconds[side, round_number] += perf_counter() - began
+                if self.unit == "words":
+                    words[round_number] += len(" ".join(self.parts[number]).split())
+        outcomes = [self.judge(list(chain(*side))) for side in outputs]
+        units = words if self.unit == "words" else np.array([[outcome.units] for outcome in outcomes])
+        return (units / seconds).tolist(), outcomes
 
     def row(self, repeats: int) -> str:
         speeds, outcomes = self.speeds(repeats)
