@@ -122,6 +122,7 @@ def test_a_program_updates_in_place_and_its_results_outlive_later_runs():
 def test_a_loaded_model_runs_on_a_graph_that_follows_its_weights():
     loaded = Translator.from_pretrained(toy.FORMAT_1)
     assert isinstance(loaded.runtime.backend().decoder.passes, GraphPasses)
+    loaded.config.encoder = "bidirectional"
     before, model = loaded.translate(GERMAN), loaded.model
     assert before == Translator(model, loaded.tokenizer).translate(GERMAN) == deepcopy(loaded).translate(GERMAN)
     model.model.decoder[0].ffn_out.weight.data *= -20

@@ -17,7 +17,7 @@ from laf_hf.errors import InputError
 logger = logging.getLogger(__name__)
 
 QUANTIZATIONS = ("int8",)
-_MOST_WEIGHTS = 650_000_000  # a graph holds a second copy of them, and gains less on a larger model
+_MOST_WEIGHTS = 400_000_000  # a graph holds a second copy of them, and gains less on a larger model
 
 Made = TypeVar("Made")
 
@@ -43,7 +43,7 @@ class FloatGraph:
     def __init__(self, may_change: bool) -> None:
         self.may_change, self._lock = may_change, Lock()
         self._made: Any = None
-        self._fingerprint: list[Any] | None = None
+        self._fingerprint: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FloatGraph, (self.may_change,)  # a copy makes its own
@@ -55,13 +55,14 @@ class FloatGraph:
 
         The reason for a None is logged at `level`.
         """
-        weights = list(network.parameters()) if self.may_change or self._fingerprint is None else []
+        is_known = not self.may_change and self._fingerprint[:1] == [settings]
+        weights = [] if is_known else list(network.parameters())
         if not all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights):
             return None
         if sum(map(torch.numel, weights)) > _MOST_WEIGHTS or (self.may_change and _has_hooks(network)):
             return None
         with self._lock:
-            if weights and (fingerprint := [*map(_checksum, weights), *settings]) != self._fingerprint:
+            if weights and (fingerprint := [settings, *map(_checksum, weights)]) != self._fingerprint:
                 self._made = None
                 try:
                     self._made = make(network)

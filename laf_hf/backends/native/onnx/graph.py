@@ -12,7 +12,7 @@ Feed = dict[str, np.ndarray]
 
 _OPSET, _IR_VERSION = 23, 11
 _AFTER_SOFTMAX = {"qk_matmul_output_mode": 3}
-_RUNTIME_OPS = {"MatMulIntegerToFloat"}
+_RUNTIME_OPS = {"FusedMatMul", "MatMulIntegerToFloat"}
 # An idle thread stays awake through the Python between two passes, since waking it is slow. It must not stay for much
 # longer: each program has threads of its own, and the next one needs the cores.
 _SPIN_MICROSECONDS = 400
@@ -90,7 +90,7 @@ class Graph:
 
     def product(self, inputs: Any, weight: Tensor) -> str:
         """A factor [..., D] times weight [N, D]."""
-        return self.node("MatMul", inputs, weight.T)
+        return self.node("FusedMatMul", inputs, weight, transB=1)  # it needs no transposed copy
 
     def affine(self, inputs: Any, weight: Tensor, bias: Tensor | None) -> str:
         result = self.product(inputs, weight)

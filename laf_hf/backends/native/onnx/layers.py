@@ -79,7 +79,8 @@ class LayerWriter:
     def linear(self, inputs: Any, *modules: Any) -> str:
         """The outputs of several modules come from one product, side by side."""
         bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
-        return self.graph.affine(inputs, torch.cat([module.weight for module in modules]), bias)
+        weight = torch.cat([module.weight for module in modules]) if modules[1:] else modules[0].weight
+        return self.graph.affine(inputs, weight, bias)
 
     def norm(self, norm: nn.Module, states: str) -> str:
         if isinstance(norm, nn.RMSNorm):
