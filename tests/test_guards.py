@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laf_hf import Translator
+from laf_hf.decoding.sentence import Sentence
 from laf_hf.evaluation import evaluate
 from laf_hf.text.capitals import lost_capital
 from laf_hf.text.faults import is_untranslated, loop_start
@@ -43,6 +44,22 @@ def test_no_loop_is_committed_under_any_policy(monkeypatch, policy):
     [guarded], [raw] = (translator.translate(LONG, guards=guards, **policy) for guards in (True, False))
     assert raw.text.count("one two three") > 2 and not raw.notices
     assert guarded.text.count("one two three") == 1 and "loop" in kinds(guarded)
+
+
+@pytest.mark.parametrize("policy", POLICIES[:2], ids=str)
+def test_stopping_a_loop_early_saves_steps_and_changes_no_word(monkeypatch, policy):
+    translator = toy.scripted(monkeypatch, toy.ids_of("nine " + "one two three " * 30), max_length_margin=60)
+    steps, take = [], Sentence.take
+    monkeypatch.setattr(Sentence, "take", lambda *arguments: steps.append(1) or take(*arguments))
+
+    def run():
+        steps.clear()
+        return translator.translate(LONG, **policy), len(steps)
+
+    stopped, few = run()
+    monkeypatch.setattr("laf_hf.talk.guards.end_of_loop", lambda _: None)
+    plain, more = run()
+    assert stopped == plain and list(map(kinds, stopped)) == list(map(kinds, plain)) and few < more
 
 
 def test_output_does_not_run_on_past_its_source(monkeypatch):

@@ -14,7 +14,7 @@ from laf_hf.text.words import SourceWord, join_words
 
 Report = Callable[[Kind, str], None]
 
-_RETRIES = 3
+_RETRIES, _TELLING_TOKENS = 3, 3
 # The most target for a source, in columns, so that a Chinese character counts as two letters: in all, and before a
 # further sentence begins.
 _RATIO, _RATIO_AT_A_STOP, _MARGIN = 2.5, 1.2, 24
@@ -28,6 +28,18 @@ def wants_outlook(part: SentenceWords, new: Sequence[TargetWord]) -> bool:
     """Whether the new words may be the start of a loop, which would show only in the words after them."""
     texts = _texts([*part.delivered, *new])
     return any(may_begin_loop(texts[: len(texts) - back]) for back in range(len(new)))
+
+
+def end_of_loop(part: SentenceWords) -> int | None:
+    """The index after the last whole word's tokens, if the new words hold a loop already."""
+    tokens = part.sentence.target.tokens
+    # Words are slow to spell, so first see whether the last tokens have stood together before.
+    if not any(
+        tokens[at : at + _TELLING_TOKENS] == tokens[-_TELLING_TOKENS:] for at in range(len(tokens) - _TELLING_TOKENS)
+    ):
+        return None
+    words = [*part.delivered, *part.undelivered()]
+    return None if loop_start(_texts(words), part.source, checked=len(part.delivered)) is None else words[-1].stop
 
 
 def mend_loop(

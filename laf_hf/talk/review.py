@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 
 from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.sentence import Phase
 from laf_hf.talk import guards
 from laf_hf.talk.notices import Kind
 from laf_hf.talk.placing import Place, Placing
@@ -18,6 +19,7 @@ from laf_hf.text.scripts import has_unspaced
 from laf_hf.text.words import UNKNOWN_MARK
 
 _RETRIES = 3  # for each source word
+_STEPS_BETWEEN_LOOKS = 4
 _LONGEST_ENDING = 2  # letters
 
 
@@ -59,7 +61,7 @@ class Review:
     def new_words(self, engine: Engine) -> Work[Sequence[TargetWord]]:
         part, retries = self.part, Counter[str]()
         while True:
-            yield from decoding(part.sentence)
+            yield from _decoding(part, stops_at_loop=self._has_guards)
             new = part.undelivered()
             if (shown := (yield from self._corrected(engine, new, retries)) if new else new) is not None:
                 return self._concluded(shown)
@@ -77,7 +79,7 @@ class Review:
         missing = [item for item in placing.missing if part.is_finished or placing.place(item)]
         ahead, outlook = part, list[TargetWord]()
         if not part.is_finished and (missing or (self._has_guards and guards.wants_outlook(part, new))):
-            ahead = yield from _as_if_ended(engine, part)
+            ahead = yield from _as_if_ended(engine, part, stops_at_loop=not missing)
             outlook = [word for word in ahead.undelivered() if word.start >= new[-1].stop]
         if self._has_guards and guards.mend_loop(part, new, outlook, retries["loop"], self._report):
             retries["loop"] += 1
@@ -151,8 +153,18 @@ class Review:
             self.found.setdefault((kind, text), False)
 
 
+def _decoding(part: SentenceWords, stops_at_loop: bool) -> Work[None]:
+    """A loop would run on to the bound on output, only to be taken back. So it is stopped soon after it shows."""
+    sentence = part.sentence
+    for step, _ in enumerate(decoding(sentence), start=1):
+        yield sentence
+        is_due = stops_at_loop and not step % _STEPS_BETWEEN_LOOKS and sentence.source.finished
+        if is_due and sentence.phase is Phase.DRAFTING and (stop := guards.end_of_loop(part)):
+            sentence.stop(stop)
+
+
 def _as_if_ended(
-    engine: Engine, part: SentenceWords, forced: tuple[int, list[int]] | None = None
+    engine: Engine, part: SentenceWords, forced: tuple[int, list[int]] | None = None, stops_at_loop: bool = False
 ) -> Work[SentenceWords]:
     """A fork that has run to its end with no more source. Its further words are the *outlook*.
 
@@ -166,7 +178,7 @@ def _as_if_ended(
             ahead.sentence.force(*forced)
         if not ahead.sentence.source.finished:
             ahead.end()
-        yield from decoding(ahead.sentence)
+        yield from _decoding(ahead, stops_at_loop)
     finally:
         engine.leave(ahead.sentence)
     return ahead
