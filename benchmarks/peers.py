@@ -38,8 +38,9 @@ class Peer(ABC):
         return self.tokenizer(TASK + text)["input_ids"]
 
     def _word_ends(self, tokens: list[int]) -> list[int]:
-        """A word is known to be whole only at the first piece of the next."""
-        return [at for at, token in enumerate(tokens) if at and token in self.word_starts]
+        """A word is known to be whole only at the first piece of the next, or at the end."""
+        end = self.tokenizer.eos_token_id
+        return [at for at, token in enumerate(tokens) if at and (token in self.word_starts or token == end)]
 
     @abstractmethod
     def _complete(self, sources: list[list[int]]) -> list[list[int]]: ...
