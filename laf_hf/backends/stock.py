@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from laf_hf.backends.arrays import joined
 from laf_hf.backends.base import Alignment, Backend, Needs, Prompt, Scores, Signals, Slot, Source
 from laf_hf.backends.prompt_ids import PromptIds, PromptTokenizer
 from laf_hf.configuration_stock import StockConfig
@@ -48,7 +49,7 @@ class StockBackend(Backend, Generic[State]):
                 self.model.set_attn_implementation("eager")
                 self._is_eager = True
             parts = list(map(self._score, (self._states[slot] for slot in slots), targets, starts, needs))
-        return Scores(torch.cat([part.logits for part in parts]), [item for part in parts for item in part.signals])
+        return Scores(joined([part.logits for part in parts]), [item for part in parts for item in part.signals])
 
     def close(self, slot: Slot) -> None:
         del self._states[slot]

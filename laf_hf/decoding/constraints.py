@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from laf_hf.backends.arrays import viewed
 from laf_hf.decoding.sentence import Sentence
 from laf_hf.text.vocabulary import Vocabulary
 
-_FEW_ROWS = 4
 _LOWEST_LOG = np.float32(-80)  # below this, exp takes a slow path
 
 
@@ -23,12 +24,12 @@ class Constraints:
         self._tensors = cache(partial(_tensors, vocabulary))
 
     def apply(self, scores: Tensor, must_start_word: Sequence[bool]) -> None:
-        """Rule out tokens of scores [N, V], in place."""
+        """Rule out tokens of float32 scores [N, V], in place."""
         banned, _, start_bias = self._tables(scores)
-        view: Any = scores.numpy() if _is_small(scores) else scores
+        view = viewed(scores)
         view[:, banned] = -torch.inf
-        if rows := [index for index, must in enumerate(must_start_word) if must]:
-            view[rows if len(rows) < len(scores) else ...] += start_bias
+        for row in compress(view, must_start_word):
+            row += start_bias
 
     def process(self, sentence: Sentence, target: list[int], scores: Tensor) -> None:
         """Apply a sentence's bans and processors to the scores [V] after `target`, in place.
@@ -46,7 +47,7 @@ class Constraints:
         found = [scores.numpy().argmax(-1) if scores.is_cpu else scores.argmax(-1)]
         if with_probabilities:
             starts = self._tables(scores)[1]
-            if _is_small(scores):
+            if scores.is_cpu:
                 odds = scores.numpy() - scores.numpy().max(-1, keepdims=True)
                 total = np.exp(odds.clip(_LOWEST_LOG, None, out=odds), out=odds).sum(-1)
                 found += [1 / total, np.einsum("nv,v->n", odds, starts) / total]
@@ -56,12 +57,7 @@ class Constraints:
         return [values.tolist() for values in found[: 2 + self._vocabulary.peeks]]
 
     def _tables(self, scores: Tensor) -> Sequence[Any]:
-        return self._tensors(None if _is_small(scores) else scores.device)
-
-
-def _is_small(scores: Tensor) -> bool:
-    """Then NumPy does the work in less time than torch takes to start on it."""
-    return len(scores) <= _FEW_ROWS and scores.is_cpu
+        return self._tensors(None if scores.is_cpu else scores.device)
 
 
 def _tensors(vocabulary: Vocabulary, device: torch.device | None) -> Sequence[Any]:

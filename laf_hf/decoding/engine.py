@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from laf_hf.backends.arrays import joined
 from laf_hf.backends.base import Backend, Scores, Slot
 from laf_hf.decoding.beams import beam_search
 from laf_hf.decoding.constraints import Constraints
@@ -120,7 +121,7 @@ class Engine:
                 known[slot] = next(positions)
                 self._lookaheads[slot].keep(start, target[start:], [next(positions) for _ in target[start:]])
         logits, signals = zip(*(known[sentence.slot] for sentence in sentences), strict=True)
-        return Scores(torch.stack(logits), list(signals))
+        return Scores(joined([row[None] for row in logits]), list(signals))
 
 
 def _guarded(sentence: Sentence, action: Callable[..., Any], *arguments: Any) -> Any:

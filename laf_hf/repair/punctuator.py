@@ -81,10 +81,11 @@ class Punctuator(nn.Module):
         firsts = len(ids) - np.cumsum([len(word) for word in reversed(pieces[-count:])])[::-1]
         if program := self._program():
             [found] = program({"ids": np.array([[self.frame[0], *ids, self.frame[1]]]), "asked": firsts + 1})
-            logits = torch.from_numpy(found[0]).split([len(MARKS), len(CASES)], -1)
+            logits = np.split(found[0], [len(MARKS)], -1)
         else:
-            logits = tuple(part[0, firsts.tolist()] for part in self(torch.tensor([ids])))
-        return list(map(Estimate, *(part.softmax(-1).tolist() for part in logits)))
+            logits = [part[0].numpy()[firsts] for part in self(torch.tensor([ids]))]
+        odds = [np.exp(part - part.max(-1, keepdims=True)) for part in logits]
+        return list(map(Estimate, *((part / part.sum(-1, keepdims=True)).tolist() for part in odds)))
 
     def train(self, mode: bool = True) -> Self:
         _PROGRAMS.pop(self, None)  # it holds the weights as they were

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from laf_hf.backends.arrays import joined, viewed
 from laf_hf.backends.base import Alignment, Backend, Needs, Prompt, Scores, Signals, Slot, Source, shared_prefix
 from laf_hf.backends.native.decoder import Decoder
 from laf_hf.backends.native.monotonic import MonotonicDecoder
@@ -92,10 +93,10 @@ class NativeBackend(Backend):
             owners += askers
             logits.append(decoded.logits)
             signals += self._signals(decoded, [(slots[at], needs[at]) for at in askers])
-        all_logits = logits[0] if len(logits) == 1 else torch.cat(logits)
+        all_logits = logits[0] if len(logits) == 1 else joined(logits)
         if owners != sorted(owners):
             order = sorted(range(len(owners)), key=owners.__getitem__)
-            all_logits, signals = all_logits[order], [signals[index] for index in order]
+            all_logits, signals = torch.as_tensor(viewed(all_logits)[order]), [signals[index] for index in order]
         return Scores(all_logits, signals)
 
     def run_pass(self, batch: Batch, asked: list[int], needs: Sequence[Needs]) -> Decoded:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from laf_hf.backends.arrays import viewed
 from laf_hf.backends.native.ragged import integers
 
 _FIRST_CAPACITY = 128
@@ -35,7 +36,7 @@ class KeyValueCache:
     long sentence does not make the other slots grow.
 
     Attributes:
-        array: `data` as NumPy sees it, if it can, since NumPy's small operations cost a fraction of torch's.
+        array: `data` as NumPy sees it, if it can.
     """
 
     def __init__(self, slots: int, fill: Callable[[int], Tensor]) -> None:
@@ -58,7 +59,7 @@ class KeyValueCache:
         self._move(max(_FIRST_CAPACITY, *self._reserved))
 
     def clear(self, slot: int) -> None:
-        self.data[slot, : self._reserved[slot]] = self._filler[: self._reserved[slot]]
+        self.array[slot, : self._reserved[slot]] = viewed(self._filler)[: self._reserved[slot]]
 
     def copy(self, slot: int, origin: "KeyValueCache", origin_slot: int) -> None:
         """Overwrite a slot with one of `origin`, which may be this cache."""
@@ -71,9 +72,9 @@ class KeyValueCache:
             length += -length % _RESERVED_AT_ONCE
             if length > self.data.shape[1]:
                 self._move(2 * length)
-            blank = self.blank(length)
+            blank = viewed(self.blank(length))
             for slot in short:
-                self.data[slot, self._reserved[slot] : length] = blank[self._reserved[slot] :]
+                self.array[slot, self._reserved[slot] : length] = blank[self._reserved[slot] :]
                 self._reserved[slot] = length
 
     def blank(self, length: int) -> Tensor:
@@ -102,12 +103,12 @@ class KeyValueCache:
         return self.read(slots, length)
 
     def _allocate(self, capacity: int) -> None:
-        self.data = data = self._filler.new_empty(len(self._reserved), capacity, self._filler.shape[1])
-        self.array: Any = data.numpy() if data.is_cpu and data.dtype == torch.float32 else data
+        self.data = self._filler.new_empty(len(self._reserved), capacity, self._filler.shape[1])
+        self.array: Any = viewed(self.data)
 
     def _move(self, capacity: int) -> None:
-        old = self.data
+        old = self.array
         self._allocate(capacity)
         for slot, length in enumerate(self._reserved):
             if length:
-                self.data[slot, :length] = old[slot, :length]
+                self.array[slot, :length] = old[slot, :length]

@@ -117,6 +117,11 @@ class Passes:
             states = layer(states, mask, memory, update_cache, weights.append if index == aligning else None)
         return self.picked(asked, states, *weights)
 
+    def length_logits(self, mean_states: np.ndarray) -> Any:
+        """The length head, from [B, D] to [B, max_length]."""
+        head: Any = self.network.length_head
+        return head(torch.from_numpy(mean_states).to(self._device, self._dtype))
+
     def tensors(self, batch: Batch) -> tuple[Slots, Tensor, Tensor]:
         device = self._device
         return Slots.of(batch.slots, device), integers(batch.ids, device), integers(batch.positions, device)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from laf_hf.backends.base import Source
 from laf_hf.backends.native.cache import KeyValueCache
 from laf_hf.backends.native.passes import Batch, Passes, self_attention_caches
-from laf_hf.backends.native.ragged import integers, like_lengths, padded
+from laf_hf.backends.native.ragged import like_lengths, padded
 
 _LONGEST_UNPADDED = 8  # tokens
 
@@ -39,10 +38,9 @@ class SourceCache:
             return weight.new_zeros(length, layer.cross_attention.key_value.out_features)
 
         self._passes, self._network, self._length_head = passes, network, network.length_head
-        self._device, self._dtype = weight.device, weight.dtype
         self._causal, self._task, self._eos = config.encoder == "causal", config.source_prefix_ids, config.eos_token_id
         self.encoder_caches = self_attention_caches(network.encoder if self._causal else [], slots, weight)
-        self._state_sums = weight.new_zeros(slots, network.width, dtype=torch.float32)
+        self._state_sums = np.zeros((slots, network.width), dtype=np.float32)
         self.caches = [KeyValueCache(slots, partial(future, layer)) for layer in network.decoder]
         self._encoded: dict[int, list[int]] = {}  # what a bidirectional encoder last saw of each slot
         self._reuses = not (self._causal or config.length_aware or config.monotonic)
@@ -51,7 +49,7 @@ class SourceCache:
     def add_slots(self, count: int) -> None:
         for cache in (*self.encoder_caches, *self.caches):
             cache.add_slots(count)
-        self._state_sums = functional.pad(self._state_sums, (0, 0, 0, count))
+        self._state_sums = np.pad(self._state_sums, ((0, count), (0, 0)))
         counts = self.delays, self.read_keys, self.all_keys
         self.delays, self.read_keys, self.all_keys = (np.pad(array, (0, count)) for array in counts)
 
@@ -83,8 +81,7 @@ class SourceCache:
         lengths = delays = list(map(len, ids))
         is_open, keys = [not source.finished for source in sources], self.read_keys[slots]
         if self._length_head is not None and any(is_open):
-            sums = self._state_sums.index_select(0, integers(slots, self._device))
-            logits = self._length_head((sums / integers(keys[:, None], self._device)).to(self._dtype))
+            logits = self._passes.length_logits(self._state_sums[slots] / keys[:, None].astype(np.float32))
             known = [source.true_length for source in sources]
             guesses = zip(known, logits.argmax(-1).tolist(), delays, is_open, strict=True)
             lengths = [max(told or best + 1, delay) if goes_on else delay for told, best, delay, goes_on in guesses]
@@ -131,4 +128,5 @@ class SourceCache:
             cache.reserve(slots, longest)
             cache.write(owners, places, projection[real] if is_padded else projection.reshape(ids.size, -1))
         if self._length_head is not None:
-            self._state_sums.index_add_(0, integers(owners, self._device), torch.as_tensor(states[real]).float())
+            for owner, state in zip(owners, torch.as_tensor(states[real]).float().cpu().numpy(), strict=True):
+                self._state_sums[owner] += state

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+from laf_hf.backends.arrays import viewed
 from laf_hf.backends.native.cache import KeyValueCache
 from laf_hf.backends.native.onnx.graph import Caller, Feed, Graph
 from laf_hf.backends.native.onnx.inputs import StackInputs
@@ -77,6 +78,11 @@ class GraphPasses(Passes):
         shapes = [(len(asked), self._vocabulary), (len(asked), self._width), feed["source_bias"].shape]
         logits, states, weights = self._decoder(feed, tables, shapes)
         return Decoded(torch.from_numpy(logits), states, weights.reshape(-1, size)[asked] if align else None)
+
+    def length_logits(self, mean_states: np.ndarray) -> np.ndarray:
+        """A product for each row, which is too small for BLAS to wake threads of its own."""
+        head: Any = self.network.length_head
+        return (viewed(head.output.weight) @ np.tanh(viewed(head.hidden.weight) @ mean_states[..., None]))[..., 0]
 
 
 def _stack_feed(
