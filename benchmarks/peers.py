@@ -108,6 +108,7 @@ class CTranslate2(Peer):
         with TemporaryDirectory() as folder:
             ctranslate2.converters.TransformersConverter(name).convert(folder, quantization=kind, force=True)
             self.translator = ctranslate2.Translator(folder, compute_type=kind, **sharing)
+        torch.set_num_threads(threads)  # it has set the count in the OpenMP that both use
         self.batch_size = 32  # it sorts the lines by length before it cuts them into batches
 
     def _complete(self, sources: list[list[int]], **options: Any) -> list[list[int]]:

@@ -134,8 +134,8 @@ def main() -> None:
                 sys.exit("The server did not start.")
             print(f"Speaking for {args.seconds:g} s at a time, to a server of {memory(server)} MB", file=sys.stderr)
             report(address, server, args)
-        except TimeoutError:
-            sys.exit(f"The server fell over {_LAST_REPLY_SECONDS} s behind.")
+        except* TimeoutError:
+            print(f"The server fell over {_LAST_REPLY_SECONDS} s behind.")
         finally:
             server.terminate()
 
