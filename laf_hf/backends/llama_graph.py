@@ -25,12 +25,8 @@ def llama_program(model: Any) -> Program:
     graph, size = Graph(), layers[0].self_attn.head_dim
     writer, node = LayerWriter(graph, Backbone(activation=config.hidden_act)), graph.node
     heads, key_heads = config.num_attention_heads, config.num_key_value_heads
-    states, bias, weights, updates = (
-        graph.input("states", 3, config.hidden_size),
-        graph.input("bias", 4),
-        list[str](),
-        {},
-    )
+    states, bias = graph.input("states", 3, config.hidden_size), graph.input("bias", 4)
+    weights, updates = list[str](), {}
     cos, sin = graph.input("cos", 3), graph.input("sin", 3)
     key_rows, value_rows = graph.input("keys", 2, integers=True), graph.input("values", 2, integers=True)
     places = graph.input("places", 4, integers=True)
@@ -97,10 +93,8 @@ class GraphCache:
 
     def fork(self) -> Self:
         fork, used = copy(self), len(self._ids) + 1
-        fork._call, fork._tables = (
-            Caller(self._program),
-            {name: table[:, :used].copy() for name, table in self._tables.items()},
-        )
+        fork._call = Caller(self._program)
+        fork._tables = {name: table[:, :used].copy() for name, table in self._tables.items()}
         return fork
 
     def run(self, ids: list[int], count: int, lasting: int, **_: Any) -> dict[str, Any]:

@@ -12,10 +12,8 @@ from laf_hf.nn.transformer import Transformer
 def encoder_program(graph: Graph, network: Transformer) -> Program:
     """Gives the states [B, T, D], and each decoder layer's projection of them."""
     writer, bias, updates = LayerWriter(graph, network.config.architecture), graph.input("bias", 4), {}
-    states, count = (
-        writer.norm(network.encoder_input_norm, graph.input("states", 3, network.width)),
-        len(network.encoder),
-    )
+    states = writer.norm(network.encoder_input_norm, graph.input("states", 3, network.width))
+    count = len(network.encoder)
     pasts = _cache_inputs(graph, "past", network.encoder) if network.config.encoder == "causal" else [None] * count
     for layer, past in zip(network.encoder, pasts, strict=True):
         states, table = writer.self_attention(layer, states, bias, past)
