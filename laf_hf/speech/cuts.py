@@ -13,6 +13,9 @@ from laf_hf.text.punctuation import ends_in_full_stop
 _NEAR = 0.25  # how far a word's time may be off
 _LONGEST_WORD = 1.0  # the alignment stretches a word over speech that was not transcribed
 _LEAST_MISSED = 0.5  # of speech beside words, whose times are not exact
+# Committed words that stay after a cut in mid-sentence. It may be a word off. The model is forced to begin with these,
+# so it neither writes a word again whose end is left, nor gives up on one that has lost its start.
+_ANCHORS = 3
 
 
 class Cut(NamedTuple):
@@ -30,7 +33,9 @@ def cuts_after_words(voice: np.ndarray, guesses: Sequence[Guess], committed: int
         if (frame := weakest_frame(voice, max(0, following.start - _NEAR), following.start + _NEAR)) is not None:
             is_gap = voice[frame] < GOES_ON
             frame = frame if is_gap else frames_in(following.start)
-            yield Cut(is_gap and ends_in_full_stop(word.text), is_gap, frame, count)
+            is_at_stop = is_gap and ends_in_full_stop(word.text)
+            if is_at_stop or committed - count >= _ANCHORS:
+                yield Cut(is_at_stop, is_gap, frame, count)
 
 
 def cut_at_missed_speech(voice: np.ndarray, guesses: Sequence[Guess], committed: int, until: float) -> int | None:

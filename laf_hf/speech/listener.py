@@ -46,7 +46,6 @@ class Pace(NamedTuple):
         step: The new audio for each run while someone speaks.
         cut_at_a_stop, cut_anywhere: The audio from which the buffer is cut. Each run decodes all its words again.
         sure: The probability of a word's least likely token, from which it needs no second run.
-        least_window: The model gets silence after the audio, up to so much in all.
         cuts_at_words: The words' times are exact enough to cut by. If not, the buffer is cut only in new audio.
     """
 
@@ -54,7 +53,6 @@ class Pace(NamedTuple):
     cut_at_a_stop: float = 8.0
     cut_anywhere: float = 18.0
     sure: float = 0.7
-    least_window: float = 30.0
     cuts_at_words: bool = True
 
 
@@ -187,9 +185,8 @@ class WindowListener:
             if cut := cut or self._cut_at_missed_speech(is_paused):
                 words = self._finish_before(cut)
                 return words + self._advance(final, False) if is_paused else words
-        last = self._guesses[-1:]
-        is_sure_end = any(ends_in_full_stop(word.text) and word.probability >= self._pace.sure for word in last)
-        is_over = is_paused and (final or silence >= _LONG_PAUSE or is_sure_end)
+        # Whisper puts a full stop wherever the audio ends. After a short pause, only the next word shows if it holds.
+        is_over = final or silence >= _LONG_PAUSE
         words = self._commit(len(self._guesses) if is_over else count)
         if is_over:
             self._drop(len(self._voice) - min(self._quiet, frames_in(_LEAD)), len(self._said))

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
-from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
 from timeit import repeat
@@ -19,8 +17,9 @@ logger = logging.getLogger(__name__)
 
 RATE = 16_000  # samples a second
 DEFAULT_ASR = "openai/whisper-small"
-_FASTER = ("openai/whisper-base", "openai/whisper-tiny")
-_SLOWEST_PASS = 1.5  # seconds. That is more than the time between two runs, so the lag would multiply.
+_FASTER_ASR = "openai/whisper-base"
+_USUAL_BUFFER = 6  # seconds
+_SLOWEST_PASS = 1.2  # seconds to encode that. A slower machine spends the whole time between two runs on it.
 # Each class has `from_pretrained`. The first whose `accepts` says yes gets the name, and the last gets any other.
 RECOGNISERS = [
     "laf_hf.speech.whisper:Whisper",
@@ -72,16 +71,17 @@ def load_recogniser(name_or_path: str | Path, device: str | None = None, **optio
 def load_live_default(device: str | None = None) -> RegisteredRecogniser:
     """The most exact recogniser that keeps up with speech on this machine."""
     recogniser: Any = load_recogniser(DEFAULT_ASR, device)
-    for slow, faster in pairwise([DEFAULT_ASR, *_FASTER]):
-        seconds = min(repeat(partial(recogniser.detect, np.zeros(RATE, np.float32)), repeat=2, number=1))
-        if seconds <= _SLOWEST_PASS:
-            break
-        try:
-            recogniser = load_recogniser(faster, device)
-        except OSError:
-            break  # late words are better than none
-        logger.warning("%s takes %.1f s a pass here, so the less exact %s is used; see --asr", slow, seconds, faster)
-    return recogniser
+    # Each try gets new audio, since the recogniser remembers the last.
+    seconds = min(repeat(lambda: recogniser.detect(np.zeros(_USUAL_BUFFER * RATE, np.float32)), repeat=3, number=1))
+    if seconds <= _SLOWEST_PASS:
+        return recogniser
+    try:
+        faster = load_recogniser(_FASTER_ASR, device)
+    except OSError:
+        return recogniser  # late words are better than none
+    message = "%s takes %.1f s a pass here, so the less exact %s is used; see --asr"
+    logger.warning(message, DEFAULT_ASR, seconds, _FASTER_ASR)
+    return faster
 
 
 def extra(module: str) -> Any:

@@ -1,12 +1,10 @@
 """No speech is let go, whatever Whisper skips, and the language is found by listening."""
 
-import json
-import logging
+from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
-import transformers
 from helpers import tones, toy
 from helpers.tones import RATE, saved
 
@@ -82,39 +80,53 @@ def test_another_language_than_the_named_one_is_noticed(recogniser, learned, hea
     assert [notice.text for notice in captioner.take_notices()["de"]] == notices
 
 
-@pytest.mark.parametrize(("seconds", "size"), [([0.5], "small"), ([4, 1], "base"), ([9, 3], "tiny")])
+@pytest.mark.parametrize(("seconds", "size"), [(0.5, "small"), (2, "base")])
 def test_a_machine_that_cannot_keep_up_steps_down_and_says_so(monkeypatch, caplog, seconds, size):
-    def load(name, device):
-        return type("Loaded", (), {"name": name, "detect": print})
+    heard = []
 
-    times = iter(seconds)
-    monkeypatch.setattr(registry, "load_recogniser", load)
-    monkeypatch.setattr(registry, "repeat", lambda *_, **__: [next(times)])
+    def detect(audio):
+        """Like Whisper, it has no work with the audio that it had last."""
+        is_new = not heard or heard[-1] is not audio
+        heard.append(audio)
+        return seconds * is_new
+
+    monkeypatch.setattr(registry, "load_recogniser", lambda name, _: SimpleNamespace(name=name, detect=detect))
+    monkeypatch.setattr(registry, "repeat", lambda run, repeat, number: [run() for _ in range(repeat)])
     assert registry.load_live_default().name == f"openai/whisper-{size}"
     assert (f"whisper-{size} is used" in caplog.text) == (size != "small")
 
 
-@pytest.mark.download
-def test_a_distilled_model_faster_whispers_folder_and_a_missing_device_all_run(whisper_tiny, tmp_path, caplog):
-    ctranslate2 = pytest.importorskip("ctranslate2")
-    sound = np.random.default_rng(0).normal(0, 0.1, RATE).astype(np.float32)
+def test_a_full_stop_at_a_short_pause_waits_for_the_next_word(recogniser, monkeypatch):
+    whole = recogniser.transcribe
 
-    def words(name, **options):
-        return Whisper.from_pretrained(name, **options).transcribe(sound, "en", (), "", [" Good", " morning"])[:2]
+    def transcribe(*arguments):
+        guesses = [guess._replace(probability=1.0) for guess in whole(*arguments)]
+        return [*guesses[:-1], guesses[-1]._replace(text=f"{guesses[-1].text}.")]
 
-    caplog.set_level(logging.WARNING)
-    expected = words(whisper_tiny, device="mps")
-    assert [word.text for word in expected] == [" Good", " morning"] and "runs on the CPU" in caplog.text
-    converter = ctranslate2.converters.TransformersConverter(str(whisper_tiny), copy_files=["tokenizer.json"])
-    assert words(converter.convert(str(tmp_path / "faster"), quantization="int8")) == expected
+    monkeypatch.setattr(recogniser, "transcribe", transcribe)
+    found = captions(Captioner(recogniser, source_lang="de", repair=False), [1, 2, None, 3, 4, *[None] * 3, 5])
+    assert join_words(found) == "eins zwei drei vier. fünf."
 
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(whisper_tiny)
-    model.model.decoder.layers = torch.nn.ModuleList(model.model.decoder.layers[:2])
-    model.config.decoder_layers = 2
-    model.save_pretrained(folder := tmp_path / "distilled")
-    transformers.WhisperProcessor.from_pretrained(whisper_tiny).save_pretrained(folder)
-    assert max(json.loads((folder / "generation_config.json").read_text())["alignment_heads"])[0] >= 2
-    assert [word.text for word in words(folder)] == [" Good", " morning"]
+
+@pytest.mark.parametrize("error", [-0.6, 0.6])
+def test_a_cut_that_is_a_word_off_neither_repeats_nor_loses_one(recogniser, monkeypatch, error):
+    whole = recogniser.transcribe
+
+    def transcribe(audio, language, terms, context, said):
+        """It finds its place by the last word that it is forced to write. Only its outermost times are right."""
+        heard = whole(audio, language, terms, context, [])
+        first, last = heard[0].start, heard[-1].end
+        bounds = pairwise([first, *np.clip([guess.start + error for guess in heard[1:]], first, last - 0.1), last])
+        heard = [guess._replace(start=start, end=end) for guess, (start, end) in zip(heard, bounds, strict=True)]
+        places = [at + 1 for at, guess in enumerate(heard) if [guess.text] == said[-1:]]
+        place = min(places, key=lambda at: abs(at - len(said)), default=0)
+        forced = [heard[max(0, place - len(said) + at)]._replace(text=text) for at, text in enumerate(said)]
+        return forced + heard[place:]
+
+    monkeypatch.setattr(recogniser, "transcribe", transcribe)
+    numbers = [step * at % 10 for step in (1, 3, 7, 9) for at in range(10)]  # with no pause, and no loop
+    found = captions(Captioner(recogniser, source_lang="de", repair=False), numbers)
+    assert texts(found, "de") == [toy.GERMAN[number] for number in numbers] and max(recogniser.lengths) < 20
 
 
 def test_a_word_that_is_lengthened_after_it_went_out_is_still_one_word(recogniser, monkeypatch):

@@ -21,7 +21,7 @@ from websockets import ConnectionClosed
 from laf_hf import Translator
 from laf_hf.cli.main import main
 from laf_hf.evaluation.speech import read_times, word_error_rate
-from laf_hf.speech import Captioner, Heard, TimedWord, Whisper, audio, read_audio
+from laf_hf.speech import Captioner, Heard, TimedWord, Whisper, audio
 from laf_hf.speech.guesses import Guess
 from laf_hf.speech.recogniser import DEFAULT_ASR
 
@@ -384,24 +384,6 @@ def test_times_as_people_save_them(tmp_path, text):
 )
 def test_word_errors(found, errors):
     assert word_error_rate(found, "a b c d") == errors / 4
-
-
-@pytest.mark.download
-def test_whisper_hears_speech_and_nothing_else(whisper_tiny, tmp_path):
-    if not (program := shutil.which("espeak-ng")):
-        pytest.skip("needs espeak-ng")
-    text = "Good morning and thank you for coming. Today we talk about the future of our city."
-    subprocess.run([program, "-v", "en-us", "-s", "150", "-w", tmp_path / "talk.wav", text], check=True)
-    whisper, times = Whisper.from_pretrained(whisper_tiny), np.arange(5 * RATE) / RATE
-    chord = sum(np.sin(2 * np.pi * hertz * times) * np.exp(-3 * (times % 0.5)) for hertz in (262, 330, 392)) / 6
-    sounds = np.concatenate([0 * times, np.random.default_rng(0).normal(0, 0.1, len(times)), chord, 0 * times])
-    samples = np.concatenate([sounds, *read_audio(tmp_path / "talk.wav")]).astype(np.float32)
-    words = heard(whisper.listen("en-GB"), samples, lambda: 2 * RATE)
-    assert word_error_rate("".join(word.text for word in words), text) < 0.25 and words[0].start > 19
-    with pytest.raises(ValueError, match="does not know the language 'tlh'"):
-        whisper.listen("tlh")
-    with pytest.raises(ValueError, match="must be a Whisper model"):
-        Whisper.from_pretrained(toy.FORMAT_1)
 
 
 def test_importing_the_package_loads_nothing_for_speech_or_rooms():

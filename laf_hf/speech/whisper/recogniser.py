@@ -1,4 +1,4 @@
-"""Whisper on CTranslate2: one window of audio to words with their times."""
+"""Whisper's prompts and checks: one window of audio to words with their times."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,20 +11,18 @@ from laf_hf.errors import InputError
 from laf_hf.loading.location import Location
 from laf_hf.speech.guesses import Guess, letters, likely_terms, with_terms, without_echo
 from laf_hf.speech.listener import Pace, WindowListener
-from laf_hf.speech.recogniser import DEFAULT_ASR, RATE, extra
-from laf_hf.speech.whisper_loading import encoded, is_whisper, load_whisper
+from laf_hf.speech.recogniser import DEFAULT_ASR, RATE
+from laf_hf.speech.whisper.loading import is_whisper, load_whisper
+from laf_hf.speech.whisper.network import POSITIONS, SMALL, Network
 from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import has_unspaced, split_words
 
 _HOP = 160  # samples for each column of the spectrogram. The encoder has a state for every two
-_WINDOW = 30.0  # seconds, on which Whisper was trained
-_LEAST_PADDING = 3.0  # seconds. With much less, it writes on after the speech has ended.
-# By the model's width. whisper-small is as exact with little audio at a time, which halves its cost. The smaller ones
-# are not, and the larger ones are untried.
-_PACES = {768: Pace(step=1.25, cut_at_a_stop=3.0, cut_anywhere=6.0, sure=0.5, least_window=8.0)}
+# whisper-small is as exact with little audio at a time. The smaller ones are not, and the larger ones are untried.
+_PACES = {SMALL: Pace(step=1.2, cut_at_a_stop=3.0, cut_anywhere=6.0, sure=0.5)}
 _MOST_TERM_TOKENS, _MOST_CONTEXT_TOKENS = 120, 48
 _LEAST_PEAK, _MOST_GAIN = 0.25, 30  # Whisper skips words of a quiet voice, so that is amplified
-_MOST_ALIGNED = 440  # tokens. The decoder has 448 positions.
+_MOST_ALIGNED = POSITIONS - 8  # tokens
 # More than anyone says, so they only stop a loop. The vocabulary spells these languages in bytes, or nearly so.
 _TOKENS_A_SECOND, _DENSE_TOKENS_A_SECOND = 12, 40
 _DENSE = frozenset("am as bn bo fa gu he hi hy ka km kn lo ml mr my ne pa ps sa sd si ta te th ur yi".split())
@@ -41,15 +39,15 @@ _OWN_CODES = {"jv": "jw", "nb": "no", "fil": "tl"}
 class Whisper:
     """A `Recogniser`. It holds no talk's state, so one serves many talks."""
 
-    def __init__(self, model: Any, extractor: Any, tokenizer: Any) -> None:
-        self._model = model
+    def __init__(self, network: Network, extractor: Any, tokenizer: Any) -> None:
+        self._network = network
         self._extractor = extractor
         self._tokenizer = tokenizer
         self._tokenizer.clean_up_tokenization_spaces = False
-        self._pace = _PACES.get(encoded(model, np.zeros((1, model.n_mels, 100))).shape[-1], Pace())
+        self._pace = _PACES.get(network.width, Pace())
         self._ids = self._tokenizer.get_vocab()
         # A talk is not over where the audio breaks off, so the marks of trailing off are ruled out.
-        self._suppressed = [-1, *(token for piece, token in self._ids.items() if ".." in piece)]
+        self._suppressed = [token for piece, token in self._ids.items() if ".." in piece]
         self._notes = [tokens[0] for tokens in map(self._encode, _NOTES) if len(tokens) == 1]
         self._last_encoded: tuple[Any, Any] = None, None
 
@@ -75,9 +73,9 @@ class Whisper:
 
     def detect(self, audio: np.ndarray) -> tuple[str, float]:
         """The likeliest language's code, and its probability."""
-        if not self._model.is_multilingual:
+        if not self._network.is_multilingual:
             return "en", 1.0
-        token, probability = self._model.detect_language(self._states(audio))[0][0]
+        token, probability = self._network.detect(self._states(audio))
         code = token.strip("<|>")
         return "jv" if code == "jw" else code, probability
 
@@ -85,10 +83,7 @@ class Whisper:
         """Whether the audio opens with music or singing. Speech over music is not that."""
         states = self._states(audio)
         for context, least in _MUSIC.items():
-            prompt = self._prompt(language or "en", (), context)
-            settings = {"suppress_tokens": [], "return_logits_vocab": True, "max_length": len(prompt) + 1}
-            [result] = self._model.generate(states, [prompt], beam_size=1, **settings)
-            logits = np.array(result.logits[0][0].to_device(extra("ctranslate2").Device.cpu), np.float32).ravel()
+            logits = self._network.next_logits(states, self._prompt(language or "en", (), context))
             odds = np.exp(logits - logits.max())
             if odds[self._notes].sum() < least * odds.sum():
                 return False
@@ -133,30 +128,16 @@ class Whisper:
 
     def _decoded(self, states: Any, prompt: list[int], prefix: list[int], most: int) -> tuple[list[str], float]:
         """The words after the forced `prefix`, in at most so many tokens, and the probability that nobody speaks."""
-        most += len(prefix)
-        [result] = self._model.generate(
-            states,
-            [prompt + prefix],
-            beam_size=1,
-            max_length=min(448, max(2 * most, len(prompt) + most)),  # it writes at most half of this
-            suppress_tokens=self._suppressed,
-            suppress_blank=not prefix,
-            return_no_speech_prob=True,
-        )
-        words = self._words(result.sequences_ids[0][len(prefix) :])
-        return [self._tokenizer.decode(word) for word in words], result.no_speech_prob
+        tokens, no_speech = self._network.greedy(states, prompt, prefix, most, self._suppressed)
+        return [self._tokenizer.decode(word) for word in self._words(tokens)], no_speech
 
     def _aligned(self, states: Any, language: str, words: list[str], samples: int) -> list[Guess]:
         """This pass has no prompt, so its probabilities come of the audio alone."""
         spelt = [self._encode(word) for word in words]
         if not (tokens := [token for word in spelt for token in word][:_MOST_ALIGNED]):
             return []
-        [aligned] = self._model.align(states, self._start(language), [tokens], max(2, samples // _HOP))
-        probabilities = np.array(aligned.text_token_probs)
-        # The path of the alignment visits each token, and last the end. A token starts at its first state.
-        places, states_of_path = np.array(aligned.alignments).T
-        firsts = np.searchsorted(places, range(len(tokens) + 1)).clip(max=len(places) - 1)
-        times = (states_of_path[firsts] * 2 * _HOP / RATE).tolist()
+        probabilities, starts = self._network.align(states, self._start(language), tokens, max(2, samples // _HOP))
+        times = (starts * 2 * _HOP / RATE).tolist()
         return [
             Guess(word, times[first], times[stop], probabilities[first:stop].min(initial=1.0))
             for word, (first, stop) in zip(words, pairwise(np.cumsum([0, *map(len, spelt)])), strict=True)
@@ -167,28 +148,22 @@ class Whisper:
         """The listener asks several things about the same array, so the last result is kept."""
         last, states = self._last_encoded
         if audio is not last:
-            states = encoded(self._model, self._spectrogram(audio))
+            states = self._network.encode(self._spectrogram(audio))
             self._last_encoded = audio, states
         return states
 
     def _spectrogram(self, audio: np.ndarray) -> np.ndarray:
         """[1, mels, columns]."""
-        # The extractor would work on 30 s of padding too. Silence is the lowest value of the spectrogram.
         gain = np.clip(_LEAST_PEAK / np.abs(audio).max(initial=1e-9), 1, _MOST_GAIN)
-        padded = np.pad(audio * np.float32(gain), (0, 4 * _HOP))
-        mel = self._extractor(padded, sampling_rate=RATE, padding=False, return_tensors="np")["input_features"]
-        least, padding, most = (
-            round(seconds * RATE / _HOP) for seconds in (self._pace.least_window, _LEAST_PADDING, _WINDOW)
-        )
-        columns = min(most, max(least, mel.shape[-1] + padding))
-        return np.pad(mel, ((0, 0), (0, 0), (0, columns - mel.shape[-1])), constant_values=max(mel.max() - 2, -1.5))
+        padded = np.pad(audio * np.float32(gain), (0, 4 * _HOP))  # the extractor would work on 30 s of padding
+        return self._extractor(padded, sampling_rate=RATE, padding=False, return_tensors="np")["input_features"]
 
     def _start(self, language: str) -> list[int]:
         code = _OWN_CODES.get(base_code(language), base_code(language))
         token = self._ids.get(f"<|{code}|>") if len(code) <= 3 else None
-        if token is None or (code != "en" and not self._model.is_multilingual):
+        if token is None or (code != "en" and not self._network.is_multilingual):
             raise InputError(f"this Whisper model does not know the language {language!r}")
-        task = [token, self._ids["<|transcribe|>"]] if self._model.is_multilingual else []
+        task = [token, self._ids["<|transcribe|>"]] if self._network.is_multilingual else []
         return [self._ids["<|startoftranscript|>"], *task]
 
     def _prompt(self, language: str, terms: Sequence[str], context: str) -> list[int]:
