@@ -47,7 +47,7 @@ def main() -> None:
         converter = TransformersConverter(DEFAULT_ASR, copy_files=["tokenizer.json"])
         folder = converter.convert(f"{scratch}/model", quantization="int8")
         peer = partial(theirs, WhisperModel(folder, compute_type="int8", cpu_threads=1), args.source_lang)
-        sides = {"laf-hf": partial(ours, Whisper.from_pretrained(folder), args.source_lang)}
+    sides = {"laf-hf": partial(ours, Whisper.from_pretrained(), args.source_lang)}
     for name, side in (sides | {"Its default, five beams": partial(peer, 5), "Greedy": partial(peer, 1)}).items():
         began = process_time()
         errors = word_error_rate(side(audio), said)

@@ -59,6 +59,13 @@ class Pace(NamedTuple):
 _USUAL_PACE = Pace()
 
 
+class _Split(NamedTuple):
+    """The words of the buffer's audio before a frame, when that is heard alone."""
+
+    frame: int
+    guesses: list[Guess]
+
+
 class Transcriber(Protocol):
     def transcribe(
         self, audio: np.ndarray, language: str, terms: Sequence[str], context: str, said: Sequence[str]
@@ -180,10 +187,10 @@ class WindowListener:
                 self._fresh = self._fresh_speech = 0
             return []
         if is_due:
-            if not (cut := None if is_paused else self._cut_in_new_audio()):
+            if not (split := None if is_paused else self._split_in_new_audio()):
                 count = self._run(is_paused)
-            if cut := cut or self._cut_at_missed_speech(is_paused):
-                words = self._finish_before(cut)
+            if split := split or self._split_at_missed_speech(is_paused):
+                words = self._finish(split)
                 return words + self._advance(final, False) if is_paused else words
         # Whisper puts a full stop wherever the audio ends. After a short pause, only the next word shows if it holds.
         is_over = final or silence >= _LONG_PAUSE
@@ -267,25 +274,35 @@ class WindowListener:
         loop = loop_start([guess.text.strip() or "-" for guess in guesses], _MOST_REPEATS, checked=done)
         return guesses if loop is None else guesses[: max(loop, done)]
 
-    def _cut_in_new_audio(self) -> int | None:
-        """For a model whose times are rough: a frame of a long buffer that no committed word comes after, if any."""
+    def _split_in_new_audio(self) -> _Split | None:
+        """For a model whose times are rough: at a frame of a long buffer that no committed word comes after, if any."""
         now = len(self._audio) / RATE
         if self._pace.cuts_at_words or now < self._pace.cut_at_a_stop:
             return None
         frame = weakest_frame(self._voice, max(now / 2, now - self._fresh * FRAME_SECONDS), now)
-        return frame if frame and (self._voice[frame] < GOES_ON or now >= self._pace.cut_anywhere) else None
+        return (
+            self._split(frame) if frame and (self._voice[frame] < GOES_ON or now >= self._pace.cut_anywhere) else None
+        )
 
-    def _cut_at_missed_speech(self, is_paused: bool) -> int | None:
-        if not self._pace.cuts_at_words:
-            return None
+    def _split_at_missed_speech(self, is_paused: bool) -> _Split | None:
+        """The split may fall within a word, which neither part then has. So it must not cost any."""
+        assert self._language is not None
         until = len(self._audio) / RATE - (0 if is_paused else _LONGEST_DOUBT)
-        return cut_at_missed_speech(self._voice, self._guesses, len(self._said), until)
+        frame = self._pace.cuts_at_words and cut_at_missed_speech(self._voice, self._guesses, len(self._said), until)
+        if not frame:
+            return None
+        split = self._split(frame)
+        rest = self._model.transcribe(self._audio[frame * FRAME :], self._language, self._terms, "", [])
+        return split if len(split.guesses) + len(rest) >= len(self._guesses) else None
 
-    def _finish_before(self, frame: int) -> list[TimedWord]:
-        """Transcribe the buffer's first frames alone, commit all their words, and let go of them."""
-        self._guesses = self._transcribed(self._audio[: frame * FRAME], has_context=False)
+    def _split(self, frame: int) -> _Split:
+        return _Split(frame, self._transcribed(self._audio[: frame * FRAME], has_context=False))
+
+    def _finish(self, split: _Split) -> list[TimedWord]:
+        """Commit all its words, and let go of their audio."""
+        self._guesses = split.guesses
         words = self._commit(len(self._guesses))
-        self._drop(frame, len(self._said))
+        self._drop(split.frame, len(self._said))
         self._fresh = self._fresh_speech = len(self._voice)
         self._ran_in_pause = False
         self._context = []  # Whisper skips what its prompt says too

@@ -8,9 +8,10 @@ import pytest
 from helpers import tones, toy
 from helpers.tones import RATE, saved
 
-from laf_hf.speech import Captioner, Whisper, audio
+from laf_hf.speech import Captioner, Whisper, audio, listener
 from laf_hf.speech import recogniser as registry
 from laf_hf.speech.guesses import Guess
+from laf_hf.speech.voice import frames_in
 from laf_hf.text.punctuation import as_recognised
 from laf_hf.text.words import join_words
 
@@ -94,6 +95,20 @@ def test_a_machine_that_cannot_keep_up_steps_down_and_says_so(monkeypatch, caplo
     monkeypatch.setattr(registry, "repeat", lambda run, repeat, number: [run() for _ in range(repeat)])
     assert registry.load_live_default().name == f"openai/whisper-{size}"
     assert (f"whisper-{size} is used" in caplog.text) == (size != "small")
+
+
+def test_a_split_that_would_cost_a_word_is_not_made(recogniser, monkeypatch):
+    whole = recogniser.transcribe
+
+    def transcribe(audio, *arguments):
+        """It leaves out a word that is cut short."""
+        return [guess for guess in whole(audio, *arguments) if guess.text != " hm"]
+
+    monkeypatch.setattr(recogniser, "transcribe", transcribe)
+    within_the_third = [frames_in(1.18)]
+    monkeypatch.setattr(listener, "cut_at_missed_speech", lambda *_: within_the_third and within_the_third.pop())
+    found = Captioner(recogniser, source_lang="de", repair=False).push(tones.spoken(NUMBERS), final=True)
+    assert texts(found, "de") == toy.GERMAN[1:] and not within_the_third
 
 
 def test_a_full_stop_at_a_short_pause_waits_for_the_next_word(recogniser, monkeypatch):
