@@ -22,6 +22,7 @@ from laf_hf.speech.voice import (
     voiced_part,
 )
 from laf_hf.text.faults import loop_start
+from laf_hf.text.languages import base_code
 from laf_hf.text.punctuation import as_recognised, ends_in_full_stop, is_punctuated
 from laf_hf.text.words import TimedWord
 
@@ -44,7 +45,8 @@ class Pace(NamedTuple):
 
     Args:
         step: The new audio for each run while someone speaks.
-        cut_at_a_stop, cut_anywhere: The audio from which the buffer is cut. Each run decodes all its words again.
+        cut_at_a_stop, cut_anywhere: The audio from which the buffer is cut. Each run encodes all of it again.
+        cut_english_anywhere: Sooner, for a model that is as exact in English with less audio.
         sure: The probability of a word's least likely token, from which it needs no second run.
         cuts_at_words: The words' times are exact enough to cut by. If not, the buffer is cut only in new audio.
     """
@@ -52,6 +54,7 @@ class Pace(NamedTuple):
     step: float = 1.0
     cut_at_a_stop: float = 8.0
     cut_anywhere: float = 18.0
+    cut_english_anywhere: float | None = None
     sure: float = 0.7
     cuts_at_words: bool = True
 
@@ -280,9 +283,9 @@ class WindowListener:
         if self._pace.cuts_at_words or now < self._pace.cut_at_a_stop:
             return None
         frame = weakest_frame(self._voice, max(now / 2, now - self._fresh * FRAME_SECONDS), now)
-        return (
-            self._split(frame) if frame and (self._voice[frame] < GOES_ON or now >= self._pace.cut_anywhere) else None
-        )
+        if frame and (self._voice[frame] < GOES_ON or now >= self._pace.cut_anywhere):
+            return self._split(frame)
+        return None
 
     def _split_at_missed_speech(self, is_paused: bool) -> _Split | None:
         """The split may fall within a word, which neither part then has. So it must not cost any."""
@@ -327,10 +330,12 @@ class WindowListener:
         if seconds < self._pace.cut_at_a_stop:
             return
         wanted = _LEAST_ROOM if is_full else 0.0  # a full buffer must make room, or it would be run again and again
+        sooner = self._pace.cut_english_anywhere if base_code(self._language) == "en" else None
+        is_long = seconds >= (sooner or self._pace.cut_anywhere)
         cuts = [
             cut
             for cut in cuts_after_words(self._voice, self._guesses, len(self._said))
-            if cut.frame * FRAME_SECONDS >= wanted and (cut.is_at_stop or seconds >= self._pace.cut_anywhere)
+            if cut.frame * FRAME_SECONDS >= wanted and (cut.is_at_stop or is_long)
         ]
         if cuts:
             best = max(cuts)

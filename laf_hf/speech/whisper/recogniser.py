@@ -19,7 +19,7 @@ from laf_hf.text.scripts import has_unspaced, split_words
 
 _HOP = 160  # samples for each column of the spectrogram. The encoder has a state for every two
 # whisper-small is as exact with little audio at a time. The smaller ones are not, and the larger ones are untried.
-_PACES = {SMALL: Pace(step=1.2, cut_at_a_stop=3.0, cut_anywhere=6.0, sure=0.5)}
+_PACES = {SMALL: Pace(step=1.2, cut_at_a_stop=3.0, cut_anywhere=14.0, cut_english_anywhere=6.0, sure=0.5)}
 _MOST_TERM_TOKENS, _MOST_CONTEXT_TOKENS = 120, 48
 _LEAST_PEAK, _MOST_GAIN = 0.25, 30  # Whisper skips words of a quiet voice, so that is amplified
 _MOST_ALIGNED = POSITIONS - 8  # tokens
