@@ -17,7 +17,7 @@ demo: $(BASE)
 	@$(BIN)/python examples/live_demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # The lower bounds that have been wrong, laid over the environment.
 test-oldest: $(INSTALLED)

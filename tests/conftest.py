@@ -1,11 +1,16 @@
 import functools
+import gc
 import os
+import runpy
 import tempfile
 from pathlib import Path
 
 # Before any Hugging Face import, and inherited by subprocesses: an empty cache, and one thread for tiny tensors.
 _HOME = tempfile.TemporaryDirectory(prefix="laf-tests-")
 os.environ |= {"HF_HOME": _HOME.name, "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_STARTUP = Path(__file__).parent / "helpers" / "startup"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_STARTUP)]))
+runpy.run_path(_STARTUP / "sitecustomize.py")
 
 import pytest  # noqa: E402
 from helpers import originals, toy  # noqa: E402
@@ -18,6 +23,10 @@ from laf_hf.cli.main import main  # noqa: E402
 _HUB_CACHE = toy.ROOT / ".venv" / "hub"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection that `Trainer` asks for walks through all that was imported
 
 
 @pytest.fixture(scope="session")

@@ -44,7 +44,8 @@ def built(tmp_path_factory):
     pip = f"'{sys.executable}' -m pip"
     shell(f"{pip} wheel --no-deps --no-index --no-build-isolation 'git+{(folder / 'repo').as_uri()}'", folder)
     shell(f"{pip} install --no-deps --no-index --target site laf_hf-*.whl", folder)
-    (folder / "site" / "sitecustomize.py").write_text(NO_NETWORK)
+    startup = (toy.ROOT / "tests" / "helpers" / "startup" / "sitecustomize.py").read_text()
+    (folder / "site" / "sitecustomize.py").write_text(startup + NO_NETWORK)
     return folder
 
 

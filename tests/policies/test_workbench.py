@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -210,11 +211,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
         elif kind != "text":
             (script if kind == "python" else shell).append(code)
     printed = toy.python("\n".join(script), cwd=tmp_path)
-    printed += toy.python(
-        "import subprocess, sys; subprocess.run(['bash', '-c', sys.argv[1]], check=True)",
-        "\n".join(shell),
-        cwd=tmp_path,
-    )
+    printed += subprocess.check_output(["bash", "-c", "\n".join(shell)], cwd=tmp_path, text=True, timeout=200)
     shown = [line.split() for kind, text in blocks if kind == "text" for line in text.splitlines()]
     assert len(shown) > 10 and [line for line in shown if line not in map(str.split, printed.splitlines())] == []
     assert (tmp_path / "curves.png").exists()
