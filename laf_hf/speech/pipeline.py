@@ -70,7 +70,7 @@ class PipelineRecogniser:
         tokenizer: Any = getattr(processor, "tokenizer", None)
         tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(name, **reading)
         pipeline = transformers.AutomaticSpeechRecognitionPipeline(
-            loader.from_pretrained(name, dtype="float32", **reading),
+            _model(loader, location),
             extractor,
             tokenizer,
             device=torch.device(device or "cpu"),
@@ -129,3 +129,18 @@ class PipelineRecogniser:
         if known and code is None:
             raise InputError(f"this recogniser does not know the language {language!r}")
         return None if code is None else self._prompts[code]
+
+
+def _model(loader: Any, location: Location) -> Any:
+    """Transformers fills missing weights with random values, and prints a table even if only training needs them."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        model, report = loader.from_pretrained(
+            location.name, dtype="float32", output_loading_info=True, **location.reading
+        )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")):
+        raise InputError(f"'{location}' has no weights for {missing[0]}, so it is not trained to transcribe")
+    return model

@@ -87,6 +87,13 @@ def test_a_phrase_gets_the_words_of_the_pipeline(kind, tmp_path, monkeypatch):
     assert found[0].text == expected[0] and all(0 <= item.start <= item.end <= 0.52 for item in found)
 
 
+def test_a_model_that_has_no_output_layer_is_refused(tmp_path):
+    folder = saved("wav2vec2", tmp_path / "model")
+    transformers.Wav2Vec2Model.from_pretrained(folder).save_pretrained(folder)
+    with pytest.raises(ValueError, match="no weights for lm_head.bias, so it is not trained to transcribe"):
+        load_recogniser(folder)
+
+
 def test_a_translator_is_refused_by_its_type(pretrained):
     with pytest.raises(ValueError, match="type t5, which is no speech recogniser"):
         load_recogniser(pretrained("flan"))
