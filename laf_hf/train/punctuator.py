@@ -15,6 +15,7 @@ from tqdm import tqdm, trange
 from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
 
 from laf_hf.errors import InputError
+from laf_hf.loading.location import Location
 from laf_hf.source.punctuator import (
     CASES,
     FRAME_POSITIONS,
@@ -167,7 +168,8 @@ def _spellings(words: list[Labelled]) -> dict[str, str]:
 
 def _cut_down(base: str, layers: int, vocab_size: int, counts: Counter[str]) -> tuple[Any, Tokenizer, list[int]]:
     """The first layers of an encoder, with the pieces that the text needs most. Also its tokenizer and frame."""
-    tokenizer = AutoTokenizer.from_pretrained(base)
+    fetching = Location(base).fetching
+    tokenizer = AutoTokenizer.from_pretrained(base, **fetching)
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
     model = spec["model"]
     if model["type"] not in ("WordPiece", "Unigram") or tokenizer.cls_token_id is None:
@@ -187,7 +189,7 @@ def _cut_down(base: str, layers: int, vocab_size: int, counts: Counter[str]) -> 
 
     # On a CPU, dropout is slow.
     no_dropout: dict[str, Any] = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    encoder = AutoModel.from_pretrained(base, dtype="float32", **no_dropout)
+    encoder = AutoModel.from_pretrained(base, dtype="float32", **no_dropout, **fetching)
     if encoder.config.model_type != "bert" or not 0 < layers <= encoder.config.num_hidden_layers:
         raise InputError(f"{base} must be a BERT with at least {layers} layers")
     if encoder.config.max_position_embeddings <= FRAME_POSITIONS[1]:

@@ -13,6 +13,7 @@ from laf_hf.decoding.sentence import check_beams
 from laf_hf.errors import InputError, at_place
 from laf_hf.evaluation.scores import headline_scores
 from laf_hf.loading.checkpoints import Checkpoint
+from laf_hf.loading.location import Location
 from laf_hf.outputs import write_whole
 from laf_hf.policies import Full, WaitK
 from laf_hf.policies.selection import own_policy, select_policy, setting_name
@@ -50,7 +51,7 @@ def decoding_options(arguments: Arguments, config: LafConfig) -> dict[str, Any]:
     given = None
     if (name := run.generation_config) is not None:
         where = (Path(name).parent, Path(name).name) if Path(name).is_file() else (name,)
-        given = GenerationConfig.from_pretrained(*where)
+        given = GenerationConfig.from_pretrained(*where, **Location(where[0]).fetching)
     beams = run.num_beams or run.generation_num_beams
     length = run.generation_max_length or run.val_max_target_length or arguments.data.max_target_length
     with at_place("--generation-config"):
