@@ -244,9 +244,9 @@ def load_translators(
     return translators
 
 
-def retargeted(translator: Translator, target_lang: str) -> Translator:
+def retargeted(translator: Translator, target_lang: str, source_lang: str | None = None) -> Translator:
     """It shares the weights."""
     other = copy(translator)
-    other.runtime = for_target(translator.runtime, target_lang)
+    other.runtime = for_target(translator.runtime, target_lang, source_lang)
     other.tokenizer = other.runtime.tokenizer
     return other

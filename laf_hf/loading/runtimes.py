@@ -56,16 +56,18 @@ def runtime_for(model: Any, tokenizer: Any, prompt: Prompt) -> Runtime:
     return kind(as_native(without_adapters(model), spec) if issubclass(kind, NativeRuntime) else model, spec)
 
 
-def for_target(runtime: Runtime, target_lang: str) -> Runtime:
-    """The same weights, told to write another language. Nothing is loaded again."""
+def for_target(runtime: Runtime, target_lang: str, source_lang: str | None = None) -> Runtime:
+    """The same weights, told to write another language, or also to read one. Nothing is loaded again."""
     tokenizer = deepcopy(runtime.tokenizer)  # some tokenizers hold the pair
-    prompt = Prompt(runtime.config.source_lang, target_lang, runtime.spec.prompt.template)
+    prompt = Prompt(source_lang or runtime.config.source_lang, target_lang, runtime.spec.prompt.template)
     spec = with_fixed_language(runtime.spec._replace(tokenizer=tokenizer, prompt=prompt))
     if spec.config.model_type == LafConfig.model_type or runtime.config.risk_head:
         known = runtime.config.target_lang or "the one that it was trained on"
         raise InputError(f"target_lang {target_lang!r} is unknown to this model, whose only target is {known}")
     if prompt.template is not None and "{target_language}" not in prompt.template:
         raise InputError(f"to write {target_lang} too, the prompt needs {{target_language}} in it")
+    if source_lang and prompt.template is not None and "{source_language}" not in prompt.template:
+        raise InputError(f"to read {source_lang} too, the prompt needs {{source_language}} in it")
     return runtime.retargeted(spec)
 
 

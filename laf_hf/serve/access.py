@@ -19,11 +19,12 @@ _ORIGIN = re.compile(r"[a-z][a-z\d+.-]*://(\[[^/\]]+\]|[^/:@\s*]+)(:\d+)?")
 
 @dataclass(frozen=True)
 class Access:
-    """`host` is the address that the server is bound to."""
+    """`host` is the address that the server is bound to. A key that `is_made_up` must be told to the operator."""
 
     host: str
     key: str | None = None
     origins: Sequence[str] = ()
+    is_made_up: bool = False
 
     def __post_init__(self) -> None:
         if self.key is not None and not _KEY.fullmatch(self.key):

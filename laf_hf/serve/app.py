@@ -1,20 +1,20 @@
 """The routes apart from those of rooms, and the server that runs them."""
 
+import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from typing import Any
+from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.staticfiles import StaticFiles
 
 from laf_hf.serve.access import Access, is_loopback
-from laf_hf.serve.connection import converse
+from laf_hf.serve.connection import Opener, Task, converse
 from laf_hf.serve.protocol import (
     IsLate,
     Message,
@@ -26,7 +26,8 @@ from laf_hf.serve.protocol import (
     parse,
     translating,
 )
-from laf_hf.serve.responses import PAGES, page, read_body, refusal_response, while_connected
+from laf_hf.serve.responses import PAGES, PageFiles, page, read_body, refusal_response, while_connected
+from laf_hf.serve.rooms.organiser_routes import organiser_routes
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.routes import room_routes
 from laf_hf.serve.service import Lane, Service
@@ -35,15 +36,17 @@ from laf_hf.streaming.talk import Talk
 logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 20  # under the 30 after which orchestrators commonly kill
+_HEALTH_SECONDS = 3
 _UNREAD_FACTOR = 4  # a message this far past the limit closes its connection unread
 
 
 def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
     app = FastAPI(openapi_url=None, lifespan=rooms.running)  # its documentation pages come from a CDN
-    methods = ["GET", "POST", "DELETE"]
+    methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
     app.add_middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=methods, allow_headers=["*"])
-    app.mount("/page", StaticFiles(directory=PAGES))
+    app.mount("/page", PageFiles(directory=PAGES))
     app.include_router(room_routes(rooms, access))
+    app.include_router(organiser_routes(rooms, access))
 
     @app.exception_handler(Refusal)
     async def refuse(_: object, refusal: Refusal) -> Response:
@@ -55,10 +58,13 @@ def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
-        stopping = service.stopping.is_set()
-        state = {"status": "stopping" if stopping else "ok", "streams": service.streams}
+        state: Reply = {"status": "stopping" if service.stopping.is_set() else "ok", "streams": service.streams}
         state |= {"max_streams": service.limits.max_streams, "needs_key": access.key is not None}
-        return JSONResponse(state, 503 if stopping else 200)
+        try:
+            await asyncio.wait_for(rooms.store.check(), _HEALTH_SECONDS)
+        except (Refusal, TimeoutError) as error:
+            state |= {"status": "store", "message": str(error) or "the store of rooms does not answer"}
+        return JSONResponse(state, 200 if state["status"] == "ok" else 503)
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
@@ -78,13 +84,13 @@ def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
                 return JSONResponse(reply)
 
     @asynccontextmanager
-    async def plain_stream(settings: StreamSettings) -> AsyncIterator[_PlainStream]:
-        with service.talk(settings) as (lane, talk):
+    async def plain_stream(query: dict[str, str]) -> AsyncIterator[_PlainStream]:
+        with service.talk(parse(StreamSettings, query)) as (lane, talk):
             yield _PlainStream(service, lane, talk)
 
     @app.websocket("/stream")
     async def stream(socket: WebSocket) -> None:
-        async def admit() -> Callable[[StreamSettings], Any]:
+        async def admit() -> Opener:
             access.check(socket)
             return plain_stream
 
@@ -114,9 +120,21 @@ class _PlainStream:
     async def finish(self, reason: str) -> Reply:
         return await self.answer(b'{"final": true}')
 
+    async def tasks(self) -> AsyncIterator[Task]:
+        """Nobody else knows of it."""
+        for task in list[Task]():
+            yield task
+
+
+class Certificate(NamedTuple):
+    """PEM files. With no `key`, the first holds that too."""
+
+    chain: str
+    key: str | None = None
+
 
 class Server(uvicorn.Server):
-    def __init__(self, service: Service, access: Access, rooms: Rooms) -> None:
+    def __init__(self, service: Service, access: Access, rooms: Rooms, tls: Certificate | None = None) -> None:
         config = uvicorn.Config(
             create_app(service, access, rooms),
             log_level="warning",  # the lines below that level quote URLs, which are the user's
@@ -124,6 +142,8 @@ class Server(uvicorn.Server):
             ws_max_size=_UNREAD_FACTOR * service.limits.max_message_bytes,
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=2,
+            ssl_certfile=tls.chain if tls else None,
+            ssl_keyfile=tls.key if tls else None,
         )
         super().__init__(config)
         self._service = service
@@ -132,8 +152,11 @@ class Server(uvicorn.Server):
     def run_on(self, listener: socket.socket) -> None:
         host, port = listener.getsockname()[:2]
         if self._access.key is None and not is_loopback(host):
-            logger.warning("Anyone who reaches this address can use the model: set LAF_API_KEY to require a key")
-        print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+            logger.warning("Anyone who reaches this address can use the model, and open rooms")
+        scheme = "https" if self.config.is_ssl else "http"
+        print(f"Serving on {scheme}://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+        if self._access.is_made_up:
+            print(f"The API key is {self._access.key} until the server stops. LAF_API_KEY sets your own", flush=True)
         with ExitStack() as running:
             for lane in self._service.lanes:
                 running.enter_context(lane)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from time import monotonic
@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from laf_hf.serve.access import KEY_PROTOCOL
-from laf_hf.serve.protocol import IsLate, Refusal, Reply, StreamSettings, parse
+from laf_hf.serve.protocol import IsLate, Refusal, Reply
 from laf_hf.serve.responses import refusal_response
 from laf_hf.serve.service import Service
 from laf_hf.speech.recogniser import RATE
@@ -19,13 +19,16 @@ from laf_hf.speech.recogniser import RATE
 SEND_SECONDS = 10
 _DRAFT_SECONDS = 0.35  # under the half second within which a word should come
 _LEAST_BYTES = 16  # what an empty message counts in the backlog
-_CLOSE_CODES = {"shutdown": 1001, "internal": 1011, "store": 1011}
+_CLOSE_CODES = {"shutdown": 1001, "internal": 1011, "store": 1011, "rejoin": 1012}
 _BROKEN_RULE = 1008
-_HARMLESS = ("invalid", "too_large")  # after any other refusal the talk has stopped half way
+_HARMLESS = ("invalid", "too_large", "id")  # after any other refusal the talk has stopped half way
 _AUDIO_BYTES = 2 * RATE  # a second
 _AUDIO_RATE = 2  # times as fast as speech
 _LEAST_AUDIO = 0.005  # seconds that a tiny frame counts
 _LARGEST_STEP = 20  # seconds of frames that are taken together
+
+
+Task = Callable[[], Awaitable[None]]
 
 
 class Conversation(Protocol):
@@ -38,12 +41,15 @@ class Conversation(Protocol):
     async def finish(self, reason: str) -> Reply:
         """The last words, when the server ends the stream."""
 
+    def tasks(self) -> AsyncIterator[Task]:
+        """What others ask of it. Each is done after the messages that have come by then. A refusal ends the stream."""
 
-Opener = Callable[[StreamSettings], AbstractAsyncContextManager[Conversation]]
+
+Opener = Callable[[dict[str, str]], AbstractAsyncContextManager[Conversation]]  # it gets the query
 
 
 class _Arrival(NamedTuple):
-    content: bytes | Refusal
+    content: bytes | Refusal | Task
     is_audio: bool
     time: float
 
@@ -88,6 +94,7 @@ class Connection:
         finally:
             for task in tasks:
                 task.cancel()
+        await asyncio.wait(tasks)  # a room's speaker still notes that it has left
         with suppress(WebSocketDisconnect, RuntimeError, TimeoutError):  # the client has gone, or does not read
             await asyncio.gather(*done)
 
@@ -132,20 +139,39 @@ class Connection:
         service = self._service
         last = {}
         try:
-            async with self._opener(parse(StreamSettings, dict(self._socket.query_params))) as conversation:
+            async with self._opener(dict(self._socket.query_params)) as conversation:
                 await self._send(conversation.greeting)
-                while arrivals := await self._next():
-                    reply = await self._answer(conversation, arrivals)
-                    for arrival in arrivals:  # frames that were taken together: the last one's reply has the words
-                        is_last = arrival is arrivals[-1] or "error" in reply
-                        await self._send(reply if is_last else _without_words(reply))
-                        service.reply_seconds.observe(monotonic() - arrival.time)
+                queueing = asyncio.create_task(self._queue_tasks(conversation))
+                try:
+                    await self._answer_all(conversation)
+                finally:
+                    queueing.cancel()
                 assert self._ending is not None
                 last = await conversation.finish(self._ending.reason)
         except Refusal as refusal:
             self._ending = refusal
         await self._send(last | service.counted(self._ending) | {"closed": True})
         await self._socket.close(_CLOSE_CODES.get(self._ending.reason, _BROKEN_RULE), self._ending.reason)
+
+    async def _queue_tasks(self, conversation: Conversation) -> None:
+        try:
+            async for task in conversation.tasks():
+                self._inbox.append(_Arrival(task, False, monotonic()))
+                self._backlog[False] += _LEAST_BYTES
+                self._news.set()
+        except Refusal as refusal:
+            self._end(refusal)
+
+    async def _answer_all(self, conversation: Conversation) -> None:
+        while arrivals := await self._next():
+            if callable(task := arrivals[0].content):
+                await task()
+                continue
+            reply = await self._answer(conversation, arrivals)
+            for arrival in arrivals:  # frames that were taken together: the last one's reply has the words
+                is_last = arrival is arrivals[-1] or "error" in reply
+                await self._send(reply if is_last else _without_words(reply))
+                self._service.reply_seconds.observe(monotonic() - arrival.time)
 
     async def _next(self) -> list[_Arrival]:
         """A message, or the audio frames that wait in a row. Empty once the stream is to end and all is answered."""
@@ -168,7 +194,7 @@ class Connection:
         try:
             if isinstance(first := arrivals[0].content, Refusal):
                 raise first
-            if not arrivals[0].is_audio:
+            if isinstance(first, bytes) and not arrivals[0].is_audio:
                 return await conversation.answer(first, partial(self._is_late, arrivals[0]))
             return await conversation.hear(b"".join(item.content for item in arrivals))  # type: ignore[misc]
         except Refusal as refusal:

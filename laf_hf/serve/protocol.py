@@ -22,6 +22,7 @@ Terms = dict[str, str | None] | list[str]  # never a string, which would name a 
 
 MOST_ADDED_TERMS = 10_000
 MOST_TARGETS = 32
+_Language = Annotated[str, Field(max_length=40)]
 
 
 def _limit(default: float, description: str) -> Any:
@@ -35,9 +36,10 @@ class Limits(BaseModel, frozen=True):
     max_message_bytes: int = _limit(64 * 1024, "the size of a message or request")
     max_backlog_bytes: int = _limit(256 * 1024, "a stream's unanswered messages")
     idle_seconds: float = _limit(300, "a stream's time without a message")
-    max_rooms: int = _limit(100, "rooms in the store")
-    max_viewers: int = _limit(2000, "open viewers of all rooms")
-    max_room_bytes: int = _limit(32 * 2**20, "the stored size of a room")
+    max_rooms: int = _limit(1000, "rooms in the store")
+    max_talks: int = _limit(500, "the talks that a room keeps")
+    max_viewers: int = _limit(5000, "open viewers of all rooms")
+    max_room_bytes: int = _limit(32 * 2**20, "the stored size of each talk of a room")
     max_audio_seconds: float = _limit(300, "a speaker's audio that waits, or that comes too fast")
 
 
@@ -45,7 +47,7 @@ class Refusal(Exception):
     """`reason` is for programs, and the message for people."""
 
     REASONS = "invalid too_large backlog idle full key origin shutdown internal slow_reader".split()
-    REASONS += "room room_full audio_rate replaced store".split()
+    REASONS += "room room_full audio_rate replaced occupied store id sentence rejoin".split()
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -70,6 +72,11 @@ class StreamSettings(TalkSettings):
     sentence_pause: float | None = None
 
 
+class SpeakerSettings(StreamSettings):
+    device: Annotated[str, Field(pattern=r"^[\w-]{1,40}$")] | None = None
+    take_over: bool = True
+
+
 class Sentences(TalkSettings):
     model_config = ConfigDict(strict=True)
     text: str | list[str]
@@ -89,10 +96,12 @@ class RoomMessage(Message):
     id: Annotated[int, Field(ge=1, lt=2**53)] | None = None
     glossaries: dict[str, Terms] | None = None
     audio_from: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    waited: Annotated[float, Field(ge=0, le=86_400)] = 0
 
     def logged(self) -> dict[str, Any]:
         """The fields that it takes to replay it."""
-        return self.model_dump(exclude={"id", "audio_from", "tentative"}, exclude_defaults=True)
+        others = {"id", "audio_from", "waited", "tentative", "glossary", "glossaries"}
+        return self.model_dump(exclude=others, exclude_defaults=True)
 
 
 class LoggedMessage(RoomMessage):
@@ -114,11 +123,21 @@ class LoggedMessage(RoomMessage):
         return {"pause": self.heard.silence} if self.heard.silence else {}
 
 
-class NewRoom(BaseModel):
+class NewTalk(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
-    target_langs: (
-        Annotated[list[Annotated[str, Field(max_length=40)]], Field(min_length=1, max_length=MOST_TARGETS)] | None
-    ) = None
+    title: Annotated[str, Field(max_length=200)] | None = None
+    source_lang: _Language | None = None
+    target_langs: Annotated[list[_Language], Field(max_length=MOST_TARGETS)] | None = None
+
+
+class NewRoom(NewTalk):
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+
+
+class Correction(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+    text: Annotated[str, Field(max_length=4000)]
+    replace: bool = False
 
 
 def parse(kind: type[Parsed], data: str | bytes | dict[str, str]) -> Parsed:
@@ -152,6 +171,8 @@ def drafting(talk: Talk, message: Message, is_late: IsLate) -> Work[Reply]:
     """The reply's fields for a draft. Once it `is_late`, the committed words wait for that no longer."""
     if message.tentative is None:
         return {}
+    if not talk.targets:
+        return {"draft": ""}
     try:
         return {"draft": join_words((yield from until(is_late, talk.draft(message.tentative))))}
     except Stopped:
@@ -162,9 +183,10 @@ def drafting(talk: Talk, message: Message, is_late: IsLate) -> Work[Reply]:
 
 
 def reply_of(talk: Talk, captions: list[Caption]) -> Reply:
-    read, predicted = talk.target.lengths
+    """Its words are the first target's, or the source's if nothing is translated."""
+    read, predicted = talk.target.lengths if talk.targets else (0, 0)
     return {
-        "words": list(map(vars, words_in(talk.target.lang, captions))),
+        "words": list(map(vars, words_in(talk.languages[:2][-1], captions))),
         "pushed": talk.source.pushed,
         "sentence_start": talk.source.sentence_start,
         "tokens_read": read,

@@ -8,22 +8,42 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from starlette.requests import ClientDisconnect
+from starlette.staticfiles import StaticFiles
 from starlette.types import Receive
 
 from laf_hf.serve.protocol import Limits, Refusal, Reply
 from laf_hf.serve.service import Service
 
 PAGES = Path(__file__).parent / "page"
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
 _PAGE_HEADERS = {
+    "Cache-Control": "no-cache",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'",
     "Referrer-Policy": "same-origin",  # a room's address is all that it takes to read it
 }
 _STATUS = {"key": 401, "origin": 403, "room": 404, "idle": 408, "too_large": 413, "internal": 500}
+_STATUS |= dict.fromkeys(("sentence", "room_full"), 409)
 _STATUS |= dict.fromkeys(("full", "shutdown", "store"), 503)
 
 
+class PageFiles(StaticFiles):
+    """Some Windows machines' registries type .js as text, which no browser runs as a module."""
+
+    def file_response(self, full_path: Any, *others: Any, **options: Any) -> Response:
+        response = super().file_response(full_path, *others, **options)
+        if media_type := _MEDIA_TYPES.get(Path(full_path).suffix):
+            response.headers["content-type"] = f"{media_type}; charset=utf-8"
+        response.headers["cache-control"] = "no-cache"  # or an upgrade would mix old scripts with new ones
+        return response
+
+
+def private(reply: Reply) -> Response:
+    return JSONResponse(reply, headers=PRIVATE)
+
+
 def page(name: str) -> Response:
-    return FileResponse(PAGES / name, headers=_PAGE_HEADERS)
+    return FileResponse(PAGES / name, headers=_PAGE_HEADERS, media_type="text/html")
 
 
 def refusal_response(service: Service, refusal: Refusal) -> Response:

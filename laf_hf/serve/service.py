@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +18,7 @@ from laf_hf.decoding.sentence import Settings
 from laf_hf.errors import InputError
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import is_built_in, select_policy, setting_name
-from laf_hf.serve.protocol import MOST_TARGETS, Limits, Refusal, Reply, TalkSettings
+from laf_hf.serve.protocol import Limits, Refusal, Reply, TalkSettings
 from laf_hf.source.options import Options
 from laf_hf.speech import Heard, Listener
 from laf_hf.speech.recogniser import RegisteredRecogniser
@@ -27,17 +27,18 @@ from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
 from laf_hf.streaming.work import Result, Stopped, Work, at_once, until
 from laf_hf.text.glossary import Glossary
-from laf_hf.text.languages import code_of, short_code
+from laf_hf.text.languages import short_code
 from laf_hf.text.notices import Kind
 from laf_hf.translator import Translator, retargeted
 
 logger = logging.getLogger(__name__)
 
 _REPLY_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
+_MOST_PAIRS = 128
 
 
 class ServedLanguage(NamedTuple):
-    """A language that the server writes, with its defaults."""
+    """A language that the server writes from another, with its defaults."""
 
     translator: Translator
     policy: Policy
@@ -51,23 +52,32 @@ class Lane(Batcher):
 
 
 class Service:
-    """Lives on the event loop, and hands all decoding to its lanes. Only rooms use targets after the first."""
+    """Lives on the event loop, and hands all decoding to its lanes.
+
+    Attributes:
+        pairs: By source and target. Only rooms use those after the first.
+        source_lang, default_targets: The first pair's source, and the targets that the server was given for it.
+    """
 
     def __init__(
         self,
-        targets: Mapping[str, ServedLanguage],
+        languages: Sequence[ServedLanguage],
         limits: Limits,
         recogniser: RegisteredRecogniser | None = None,
         lanes: int = 1,
         source_terms: tuple[Glossary, Glossary] | None = None,
     ) -> None:
         self.source_terms = source_terms or (Glossary(), Glossary())  # the hints and the replacements of every room
-        self.targets = dict(targets)
-        self.default_targets = list(targets)
+        self.pairs = {served.translator.runtime.languages: served for served in languages}
+        self.first = languages[0]
+        self.source_lang = self.first.translator.runtime.languages[0]
+        self.default_targets = [target for source, target in self.pairs if source == self.source_lang]
         self.limits = limits
-        self._first = self.default_targets[0]
-        self.source_lang = code_of(targets[self._first].translator.config.source_lang, "source")
-        runtimes = [target.translator.runtime for target in targets.values()]
+        self._models: list[ServedLanguage] = []  # a pair of each
+        for served in languages:
+            if all(served.translator.runtime.model is not one.translator.runtime.model for one in self._models):
+                self._models.append(served)
+        runtimes = [served.translator.runtime for served in self.pairs.values()]
         self.lanes = [Lane(*(Engine(runtime.shared_backend()) for runtime in runtimes)) for _ in range(lanes)]
         self.recogniser = recogniser
         self._recognising = ThreadPoolExecutor(1, "laf-recogniser")
@@ -94,26 +104,37 @@ class Service:
     def in_flight(self) -> int:
         return sum(engine.in_flight for lane in self.lanes for engine in lane.engines)
 
-    async def target(self, asked: str) -> str:
-        """The server's code for a language. One that it was not started with is added if its first model knows it."""
-        adding = at_once(lambda: self._known(asked) or self._added(asked))
-        return self._known(asked) or await self.run(self.lanes[0], None, adding)
+    async def target(self, source: str, asked: str) -> str:
+        """The server's code for a target. A pair that it was not started with is added if a model knows it."""
+        if pair := self._known(source, asked):
+            return pair[1]
+        adding = at_once(lambda: self._known(source, asked) or self._added(source, asked))
+        return (await self.run(self.lanes[0], None, adding))[1]
 
-    def _known(self, asked: str) -> str | None:
-        return next((code for code in list(self.targets) if code.lower() == code_of(asked, "").lower()), None)
+    def _known(self, source: str, target: str) -> tuple[str, str] | None:
+        pairs = (pair for pair in list(self.pairs) if short_code(pair[0]) == short_code(source))
+        return next((pair for pair in pairs if pair[1].lower() == target.lower()), None)
 
-    def _added(self, asked: str) -> str:
-        translator, policy, options = self.targets[self._first]
-        if short_code(asked) == short_code(self.source_lang):
-            raise InputError(f"{asked} is the source language, which every room has anyway")
-        other = retargeted(translator, asked)
-        if (code := other.runtime.languages[1]) not in self.targets:
-            if len(self.targets) >= MOST_TARGETS:
-                raise InputError(f"the server writes its {MOST_TARGETS} languages already")
+    def _added(self, source: str, target: str) -> tuple[str, str]:
+        errors = []
+        for served in self._models:
+            try:
+                return self._add(served, source, target)
+            except InputError as error:
+                errors.append(error)
+        raise InputError(f"this server cannot translate {source} into {target}: {errors[0]}")
+
+    def _add(self, served: ServedLanguage, source: str, target: str) -> tuple[str, str]:
+        is_its_source = short_code(source) == short_code(served.translator.runtime.languages[0])
+        other = retargeted(served.translator, target, None if is_its_source else source)
+        if (pair := other.runtime.languages) not in self.pairs:
+            if len(self.pairs) >= _MOST_PAIRS:
+                raise InputError(f"the server translates its {_MOST_PAIRS} pairs of languages already")
             for lane, engine in [(lane, Engine(other.runtime.shared_backend())) for lane in self.lanes]:
                 lane.engines.append(engine)
-            self.targets[code] = ServedLanguage(other, policy, replace(options, glossary=options.glossary.names))
-        return code
+            options = replace(served.options, glossary=self.first.options.glossary.names)
+            self.pairs[pair] = ServedLanguage(other, served.policy, options)
+        return pair
 
     @contextmanager
     def place(self) -> Iterator[None]:
@@ -140,28 +161,37 @@ class Service:
         finally:
             lane.streams -= 1
 
-    def stream(self, lane: Lane, settings: TalkSettings, code: str, forced: Sequence[str] = ()) -> TargetStream:
-        translator, policy, options = self.targets[code]
-        engine = lane.engines[list(self.targets).index(code)]
+    def stream(
+        self, lane: Lane, settings: TalkSettings, source: str, target: str, forced: Sequence[str] = ()
+    ) -> TargetStream:
+        pair = self._known(source, target)
+        assert pair is not None
+        translator, policy, options = self.pairs[pair]
+        engine = lane.engines[list(self.pairs).index(pair)]
         if (asked := (settings.policy, settings.wait_k, settings.threshold)) != (None, None, None):
             default = policy.name if is_built_in(policy) else type(policy)
             choice = default if asked[:2] == (None, None) else settings.policy
             policy = select_policy(translator.config, choice, settings.wait_k, settings.threshold)
-        changes = settings.model_dump(include={"segmentation", "repair", "guards", "sentence_pause"}, exclude_none=True)
         runtime = translator.runtime
-        return TargetStream(runtime, engine, Settings.of(runtime, policy), replace(options, **changes), forced)
+        return TargetStream(runtime, engine, Settings.of(runtime, policy), _changed(options, settings), forced)
+
+    def options_for_captions(self, settings: TalkSettings) -> Options:
+        """Those of a talk that is not translated."""
+        return _changed(replace(self.first.options, glossary=self.first.options.glossary.names), settings)
 
     @contextmanager
     def talk(self, settings: TalkSettings) -> Iterator[tuple[Lane, Talk]]:
         with self.lane() as lane:
             with _as_refusal():
-                talk = Talk(self.stream(lane, settings, self._first))
+                talk = Talk(self.stream(lane, settings, self.source_lang, self.default_targets[0]))
             try:
                 yield lane, talk
             finally:
                 lane.submit(at_once(talk.close))
 
-    def greeting(self, talk: Talk) -> Reply:
+    def greeting(self, talk: Talk | None) -> Reply:
+        if talk is None or not talk.targets:
+            return {"ready": True, "limits": self.limits.model_dump()}
         config = talk.target.runtime.config
         languages = {"source_lang": config.source_lang, "target_lang": config.target_lang}
         model = {"setting": setting_name(talk.target.settings.policy), "length_aware": config.length_aware}
@@ -200,6 +230,11 @@ class Service:
         while self.streams and monotonic() < started + seconds:
             self.is_overdue = monotonic() > started + 0.8 * seconds
             await asyncio.sleep(0.02)
+
+
+def _changed(options: Options, settings: TalkSettings) -> Options:
+    names = {"segmentation", "repair", "guards", "sentence_pause"}
+    return replace(options, **settings.model_dump(include=names, exclude_none=True))
 
 
 @contextmanager

@@ -28,7 +28,10 @@ def visited(browser, server, path="", script="", **options):
     with browser.new_context(**options) as context:
         page, problems = context.new_page(), []
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith(server.url) or problems.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.removeprefix("blob:").startswith(server.url) or problems.append(request.url),
+        )
         page.add_init_script(script)
         page.goto(server.url + path)
         yield page
@@ -36,8 +39,11 @@ def visited(browser, server, path="", script="", **options):
 
 
 def shows(page, **texts):
+    """For `source` and `target`, a list of the sentences in view."""
     for name, text in texts.items():
-        expect(page.locator(f"#{name}")).to_have_text(text)
+        expect(
+            page.locator(f".row:visible .{name}:not(:empty)" if isinstance(text, list) else f"#{name}")
+        ).to_have_text(text)
 
 
 def says(page, text):
@@ -45,7 +51,7 @@ def says(page, text):
 
 
 def newest_is_in_view(page):
-    expect(page.locator("#target p").last).to_be_in_viewport(ratio=0.9)
+    expect(page.locator(".target").last).to_be_in_viewport(ratio=0.9)
 
 
 class Line:

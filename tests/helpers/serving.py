@@ -34,33 +34,46 @@ class Address:
         self.port, self.service, self.rooms, self.url = port, service, rooms, f"http://127.0.0.1:{port}"
 
     @contextmanager
-    def stream(self, options=None, path="/stream", **settings):
+    def stream(self, options=None, path="/stream", greets=True, **settings):
         """A connection whose greeting is read."""
         url = f"ws://127.0.0.1:{self.port}{path}?{urlencode(settings)}"
         with connect(url, proxy=None, close_timeout=1, **options or {}) as client:
-            client.greeting = receive(client)
+            client.greeting = greets and receive(client)
             yield client
 
-    def speaker(self, room, **settings):
-        options = {"additional_headers": {"Authorization": f"Bearer {room['speaker_token']}"}}
-        return self.stream(options, f"/rooms/{room['room']}/speak", **settings)
+    def bearer(self, room):
+        return {"additional_headers": {"Authorization": f"Bearer {room['speaker_token']}"}}
 
-    def room(self, *target_langs):
-        status, room = self.http("/rooms", {"target_langs": target_langs} if target_langs else {})
+    def speaker(self, room, **settings):
+        return self.stream(self.bearer(room), f"/rooms/{room['room']}/speak", **settings)
+
+    def room(self, *target_langs, **fields):
+        status, room = self.http("/rooms", fields | ({"target_langs": target_langs} if target_langs else {}))
         assert status == 200, room
         return room
 
-    def transcript(self, room, lang, form="txt"):
-        return self.http(f"/rooms/{room['room']}/transcript.{form}?lang={lang}")[1]
+    def organise(self, room, method, path, body=None):
+        """A request with the room's token."""
+        return self.http(f"/rooms/{room['room']}{path}", body, method, Authorization=f"Bearer {room['speaker_token']}")
+
+    def next_talk(self, room, **fields):
+        status, talk = self.organise(room, "POST", "/talks", fields)
+        assert status == 200, talk
+        return talk
+
+    def talks(self, room):
+        return self.http(f"/rooms/{room['room']}/talks")[1]["talks"]
+
+    def transcript(self, room, lang, form="txt", **query):
+        return self.http(f"/rooms/{room['room']}/transcript.{form}?{urlencode({'lang': lang} | query)}")[1]
 
     @contextmanager
     def viewer(self, room, *languages, after=None):
-        """An iterator over its words, each with its event's `id`."""
+        """An iterator over its events, each with its `id`, and with its `event` unless it is a word."""
         url = f"{self.url}/rooms/{room['room']}/events?{urlencode({'lang': languages}, doseq=True)}"
         request = Request(url, headers={} if after is None else {"Last-Event-ID": str(after)})
         with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
-            lines = (line for line in response if line.startswith((b"id: ", b"data: ")))
-            yield (json.loads(data[6:]) | {"id": int(number[4:])} for number, data in zip(lines, lines, strict=False))
+            yield _events(response)
 
     def http(self, path, body=None, method=None, **headers):
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
@@ -75,19 +88,39 @@ class Address:
             return response.status, json.loads(text) if "json" in response.headers.get("content-type", "") else text
 
 
+def _events(lines):
+    fields = {}
+    for name, _, value in (line.decode().rstrip("\n").partition(": ") for line in lines):
+        if name in ("id", "event"):
+            fields[name] = int(value) if name == "id" else value
+        elif name == "data":
+            yield json.loads(value) | fields
+            fields = {}
+
+
 @contextmanager
 def served(
     translator, key=None, origins=(), policy=None, glossary=None, store=None, recogniser=None, lanes=1, **limits
 ):
-    target = ServedLanguage(translator, policy or WaitK(3), Options(glossary=glossary or Glossary()))
-    service = Service({translator.runtime.languages[1]: target}, Limits(**limits), recogniser, lanes)
-    with TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as listener:
-        rooms = Rooms(service, open_store(str(store or f"{folder}/rooms.sqlite"), 3600, is_lazy=True))
-        server = Server(service, Access("127.0.0.1", key, origins), rooms)
+    """`translator` may be a list."""
+    options = Options(glossary=glossary or Glossary())
+    translators = translator if isinstance(translator, list) else [translator]
+    languages = [ServedLanguage(one, policy or WaitK(3), options) for one in translators]
+    service = Service(languages, Limits(**limits), recogniser, lanes)
+    with TemporaryDirectory() as folder:
+        rooms = Rooms(service, open_store(str(store or f"{folder}/rooms.sqlite"), is_lazy=True))
+        with running(Server(service, Access("127.0.0.1", key, origins), rooms)) as address:
+            address.service, address.rooms = service, rooms
+            yield address
+
+
+@contextmanager
+def running(server):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # a slow reader then blocks it soon
         thread = Thread(target=server.run_on, args=[listener])
         thread.start()
-        address = Address(listener.getsockname()[1], service, rooms)
+        address = Address(listener.getsockname()[1])
 
         def stop():
             server.should_exit = True
@@ -106,8 +139,7 @@ def nginx(folder, replicas):
     """The example's configuration, in front of two replicas."""
     if not (program := shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")):
         pytest.skip("needs nginx")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        front = Address(spare.getsockname()[1])
+    front = Address(free_port())
     site = (toy.ROOT / "examples" / "nginx.conf").read_text()
     for old, new in zip((8080, 8001, 8002), (front, *replicas), strict=True):
         site = site.replace(f"127.0.0.1:{old};", f"127.0.0.1:{new.port};")
@@ -119,6 +151,24 @@ def nginx(folder, replicas):
         try:
             until((folder / "pid").exists)
             yield front
+        finally:
+            process.terminate()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+@contextmanager
+def redis_server(folder, port, *flags):
+    if not (program := shutil.which("redis-server")):
+        pytest.skip("needs redis-server")
+    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--dir", folder, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert any(b"Ready to accept" in line for line in process.stdout)
+            yield f"redis://127.0.0.1:{port}"
         finally:
             process.terminate()
 

@@ -1,139 +1,260 @@
-"""The speaker's page, the viewer's and the overlay."""
+"""The organiser's page, the viewer's and the overlay."""
 
-import wave
+from contextlib import ExitStack
+from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import tones, toy
-from helpers.browsing import PHONE, Line, chromium, newest_is_in_view, says, shows, visited
+from helpers.browsing import CHROMIUM, PHONE, Line, newest_is_in_view, says, shows, visited
 from helpers.serving import ask, served, until
 from playwright.sync_api import expect
 
 from laf_hf.speech import Heard
 
+# The browser would take the tones for noise.
+RAW_MICROPHONE = """{ const get = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+    const audio = {noiseSuppression: false, echoCancellation: false};
+    navigator.mediaDevices.getUserMedia = () => get({audio}); }"""
+PLAY_TONES = """async (numbers) => { document.title = "Stage"; const context = new AudioContext();
+    numbers.forEach((number, at) => { const tone = new OscillatorNode(context, {frequency: 400 + 200 * number});
+    tone.connect(new GainNode(context, {gain: 0.3})).connect(context.destination);
+    tone.start(0.5 + 0.7 * at); tone.stop(0.95 + 0.7 * at); }); }"""
+# The overlay's words that are in view, noted twenty times a second while its clock runs ten times as fast.
+WATCH_OVERLAY = """() => { window.seen = new Set(); const [now, start] = [Date.now, Date.now()];
+    Date.now = () => start + 10 * (now() - start);
+    setInterval(() => { const box = lines.getBoundingClientRect(), range = new Range();
+    [...lines.querySelectorAll("p")].flatMap((row) => [...row.childNodes]).forEach((word, at) => {
+    range.selectNode(word); const {top, bottom} = [...range.getClientRects()].at(-1);
+    if ((top + bottom) / 2 > box.top && (top + bottom) / 2 < box.bottom) seen.add(at); }); }, 20); }"""
+
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    """Its microphone says the numbers from one to eight, once."""
-    with wave.open(str(path := tmp_path_factory.mktemp("microphone") / "talk.wav"), "wb") as file:
-        file.setparams((1, 2, 48_000, 0, "NONE", ""))
-        file.writeframes((tones.spoken([None, None, *range(1, 9)], rate=48_000) * 32767).astype(np.int16).tobytes())
-    flags = "--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={path}%noloop"
-    with chromium(*flags) as launched:
-        yield launched
+def server(learned):
+    with pytest.MonkeyPatch.context() as patch, served(learned, recogniser=tones.install(patch)) as one:
+        yield one
 
 
 def open_room(page):
-    page.click("#setup button")
-    says(page, "Connected")
-    return {"room": page.locator("#link").inner_text().rpartition("/")[2]}
+    page.dblclick("#talk-submit")
+    shows(page, badge="Not listening")
+    return page.evaluate("JSON.parse(localStorage['laf-room'])")
 
 
-def test_a_typed_talk_reaches_a_phone_across_a_dropped_line_and_a_reload(browser, learned):
-    with served(learned, key="s3cret") as server, Line(server) as line, visited(browser, line, "/speak") as page:
+def wait_for(page, condition):
+    until(lambda: page.wait_for_timeout(30) or condition())
+
+
+def test_a_typed_day_reaches_a_phone_across_a_dropped_line_a_reload_and_the_next_talk(browser, learned):
+    with served(learned, key="s3cret", max_rooms=2) as server, Line(server) as line, ExitStack() as stack:
+        page = stack.enter_context(visited(browser, line, "/speak"))
         page.fill("#key", "wrong")
-        page.click("#setup button")
-        says(page, "key is wrong")
+        page.click("#talk-submit")
+        shows(page, **{"talk-problem": "The API key is wrong."})
         page.fill("#key", "s3cret")
+        page.fill("#talk-title", "<b>First</b>")
         room = open_room(page)
-        expect(page.locator("#listen")).to_be_disabled()
-        expect(page.locator("#qr")).to_have_js_property("complete", True)
-        assert page.evaluate("qr.naturalWidth") > 0
-        with visited(browser, line, f"/rooms/{room['room']}", viewport=PHONE) as phone:
-            page.fill("#terms", "zwei = <b>two</b>")
-            page.click("#terms-form button")
-            page.fill("#input", "eins zwei\ndrei vier fünf ")
-            shows(phone, target="one <b>two</b> three")
-            line.state = "cut"
-            for each in (page, phone):
-                says(each, "Trying again")
-            page.fill("#input", "sechs ")
-            shows(page, tentative="sechs")
-            line.state = "open"
-            shows(page, tentative="")
-            page.reload()
-            page.fill("#input", "sieben\n")
-            for each in (page, phone):
-                shows(each, target="one <b>two</b> three four five six seven")
-                assert each.locator("b").count() == 0
-            assert page.locator("#downloads a").count() == 6
-            page.on("dialog", lambda dialog: dialog.accept())
-            page.click("#delete")
-            says(phone, "no such room")
-            expect(page.locator("#setup")).to_be_visible()
-
-
-def test_the_speaker_sees_which_speech_gave_no_captions(browser, learned, monkeypatch):
-    with served(learned, recogniser=tones.install(monkeypatch)) as server, visited(browser, server, "/speak") as page:
-        open_room(page)
-        expect(page.locator("#lost")).to_be_hidden()
-        monkeypatch.setattr("laf_hf.speech.listener.WindowListener.push", lambda *_: Heard(missed=[(1, 3)]))
-        page.context.grant_permissions(["microphone"])
-        page.click("#listen")
-        expect(page.locator("#lost")).to_have_text("Speech that gave no captions: 1.0 s to 3.0 s")
-
-
-def test_the_microphone_loses_no_word_when_the_line_drops(browser, learned, monkeypatch):
-    # The browser would take the tones for noise.
-    raw = """{ const get = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-        const audio = {noiseSuppression: false, echoCancellation: false};
-        navigator.mediaDevices.getUserMedia = () => get({audio}); }"""
-    with (
-        served(learned, recogniser=tones.install(monkeypatch)) as server,
-        Line(server) as line,
-        visited(browser, line, "/speak", raw, permissions=["microphone"]) as page,
-    ):
-        room = open_room(page)
-        page.click("#listen")
-        expect(page.locator("#source")).to_contain_text("eins")
+        assert server.http("/rooms", {}, Authorization="Bearer s3cret")[0] == 200  # the double click made one room
+        phone = stack.enter_context(visited(browser, line, f"/rooms/{room['room']}", viewport=PHONE))
+        shows(phone, title="<b>First</b>", badge="Not started")
+        page.click("#enlarge")
+        wait_for(page, lambda: page.evaluate("document.getElementById('code-picture').naturalWidth"))
+        assert page.locator("#code-picture").bounding_box()["width"] > 400
+        page.keyboard.press("Escape")
+        page.click("#terms-card summary")
+        page.fill("#names", "Alice; Bob; Carol")
+        page.click("#terms-form > button")
+        page.click("[aria-label='Remove Bob']")
+        page.select_option("#term-kind", "into en")
+        page.fill("#term", "zwei")
+        page.fill("#meaning", "<b>two</b>")
+        page.press("#meaning", "Enter")
+        expect(page.locator("#terms span")).to_have_text(["Alice", "Carol", "zwei → <b>two</b>"])
+        page.fill("#input", "eins zwei\ndrei vier fünf ")
+        shows(phone, target=["one <b>two</b>", "three"], badge="Live")
         line.state = "cut"
-        says(page, "Trying again")
-        page.wait_for_timeout(1500)
+        for each in (page, phone):
+            says(each, "Trying again")
+            shows(each, badge="No connection")
+        page.fill("#input", "sechs ")
+        shows(page, tentative="sechs")
         line.state = "open"
-        expect(page.locator("#source")).to_contain_text("acht")
-        page.click("#listen")
-        until(lambda: page.wait_for_timeout(50) or "eight" in server.transcript(room, "en"))
-        assert server.transcript(room, "de").split() == toy.GERMAN[1:9]
+        page.reload()
+        shows(page, tentative="", title="<b>First</b>")
+        line.state = "cut"
+        page.fill("#input", "sieben")
+        page.click("#next")
+        page.fill("#talk-title", "Second")
+        page.click("#talk-submit")
+        shows(page, **{"talk-submit": "Finishing this talk…"})
+        line.state = "open"
+        shows(page, title="Second")
+        page.fill("#input", "acht\n")
+        for each in (page, phone):
+            shows(each, target=["one <b>two</b>", "three four five six seven", "eight"], title="Second")
+            assert each.locator("b").count() == 0
+        page.click("#talks-card summary")
+        with page.expect_download() as download:
+            page.locator("#talk-list a").nth(2).click()
+        assert Path(download.value.path()).read_text("utf-8") == "one <b>two</b>\nthree four five six seven\n"
+        assert download.value.suggested_filename.endswith("talk-0-b-First-b.en.txt")
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.locator("#talk-list button").last.click()
+        expect(page.locator("#talk-list li")).to_have_count(1)
+        page.set_viewport_size({"width": 320, "height": 600})
+        assert page.evaluate("document.documentElement.scrollWidth") == 320
+        page.click("#room-card summary")
+        page.click("#delete")
+        says(phone, "no such room")
+        expect(page.locator("#setup")).to_be_visible()
 
 
-def test_a_refused_microphone_is_named(browser, learned, monkeypatch):
-    with (
-        served(learned, recogniser=tones.install(monkeypatch)) as server,
-        visited(browser, server, "/speak", permissions=[]) as page,
-    ):
+def test_pages_keep_trying_while_the_server_has_the_wrong_store(browser, learned, server):
+    with Line(server) as line, visited(browser, line, "/speak") as page, served(learned) as wrong:
+        room = open_room(page)
+        with visited(browser, line, f"/rooms/{room['room']}") as phone:
+            page.fill("#input", "eins\n")
+            shows(phone, target=["one"])
+            for line.server, words in ((wrong, "zwei\n"), (server, "drei\n")):
+                line.state = "cut"
+                page.wait_for_timeout(100)
+                line.state = "open"
+                page.fill("#input", words)
+                for each in (page, phone) if line.server is wrong else ():
+                    says(each, "no such room")
+            shows(phone, target=["one", "two", "three"])
+
+
+def test_a_second_device_corrects_and_asks_before_it_speaks(browser, server):
+    with visited(browser, server, "/speak") as page, ExitStack() as stack:
+        room = open_room(page)
+        page.fill("#input", "eins zwo\ndrei\nvier fünf ")
+        page.click("#devices-card summary")
+        page.click("#for-correcting")
+        link = page.locator("#code-link:not(:empty)").inner_text().removeprefix(server.url)
+        page.keyboard.press("Escape")
+        second, phone, overlay = (
+            stack.enter_context(visited(browser, server, path, viewport=PHONE))
+            for path in (link, f"/rooms/{room['room']}", f"/rooms/{room['room']}?overlay")
+        )
+        second.locator(".row").first.click()
+        assert room["speaker_token"] not in second.url
+        second.fill("#corrected", "eins zwei")
+        second.press("#corrected", "Enter")
+        shows(second, suggested="Write “zwei” for “zwo” from now on?")
+        second.click("#always")
+        second.locator(".row").nth(1).click()
+        second.click("#withdraw")
+        second.locator(".row").nth(2).click()
+        page.fill("#input", "zwo\n")
+        shows(phone, target=["one two", "four five two"])
+        shows(second, source=["eins zwei", "vier fünf zwei"])
+        second.press("#corrected", "Enter")
+        expect(second.locator("#corrected")).to_have_value("vier fünf zwei")
+        expect(overlay.locator("#lines p")).to_have_text(["one two", "", "four five two"])
+        second.goto(f"{server.url}/speak")
+        second.fill("#input", "acht\n")
+        says(second, "Another device is speaking")
+        page.fill("#input", "sieben\n")
+        shows(phone, target=["one two", "four five two", "seven"])
+        second.click("#take-over")
+        shows(phone, target=["one two", "four five two", "seven", "eight"])
+
+
+def test_the_speaker_sees_which_speech_gave_no_captions_and_a_refused_microphone(browser, server, monkeypatch):
+    with visited(browser, server, "/speak", permissions=[]) as page:
         open_room(page)
         page.click("#listen")
         says(page, "does not allow this page to use the microphone")
+        monkeypatch.setattr("laf_hf.speech.listener.WindowListener.push", lambda *_: Heard(missed=[(1, 3)]))
+        page.context.grant_permissions(["microphone"])
+        page.click("#listen")
+        shows(page, lost="Speech that gave no captions: 1.0 s to 3.0 s", status="", badge="Live")
 
 
-def test_a_viewer_chooses_turns_the_phone_and_reads_back(browser, learned):
-    with served(learned) as server, server.speaker(room := server.room()) as speaker:
-        for _ in range(60):
-            ask(speaker, text="eins zwei drei", final=True)
-        with visited(browser, server, f"/rooms/{room['room']}", viewport=PHONE, locale="de-DE") as page:
-            expect(page.locator("#target p").first).to_have_text("eins zwei drei")
-            page.select_option("#language", "en")
-            for button in ("larger", "dark", "beside"):
-                page.click(f"#{button}")
-            page.reload()
-            for side, text in (("source", "eins zwei drei"), ("target", "one two three")):
-                expect(page.locator(f"#{side} p")).to_have_text([text] * 60)
-            style = page.evaluate("{ const style = getComputedStyle(captions); [style.fontSize, style.colorScheme] }")
-            assert style == ["30.4px", "dark"] and page.locator("#target").get_attribute("lang") == "en"
-            for width, height in ((844, 340), (390, 844)):
-                page.set_viewport_size({"width": width, "height": height})
-                newest_is_in_view(page)
-                assert page.evaluate("document.documentElement.scrollWidth") == width
-            page.evaluate("captions.scrollTop = 300")
+def test_the_microphone_loses_no_word_when_the_line_drops_and_typed_text_keeps_its_place(browser, server):
+    with Line(server) as line, visited(browser, line, "/speak", RAW_MICROPHONE, permissions=["microphone"]) as page:
+        room = open_room(page)
+        page.click("#listen")
+        expect(page.locator("#talks")).to_contain_text("eins")
+        line.state = "cut"
+        says(page, "Trying again")
+        wait_for(page, lambda: page.wait_for_timeout(700) or page.evaluate("level.value") < 0.05)
+        page.wait_for_timeout(1500)
+        page.click("#listen")
+        shows(page, listen="Start captions")
+        page.fill("#input", "null\n")
+        line.state = "open"
+        wait_for(page, lambda: "zero" in server.transcript(room, "en"))
+        assert server.transcript(room, "de").split() == [*toy.GERMAN[1:9], "null"]
+
+
+def test_the_sound_of_another_tab_is_captioned(browser, server):
+    with (
+        browser.browser_type.launch(
+            executable_path=CHROMIUM,
+            args=["--auto-select-tab-capture-source-by-title=Stage"],
+            ignore_default_args=["--mute-audio"],
+        ) as plain,
+        visited(plain, server, "/speak") as page,
+    ):
+        room = open_room(page)
+        stage = page.context.new_page()
+        stage.evaluate(PLAY_TONES, [])
+        page.select_option("#sound", "shared")
+        page.click("#listen")
+        shows(page, badge="Live")
+        stage.evaluate(PLAY_TONES, [3, 1, 4])
+        wait_for(page, lambda: "vier" in server.transcript(room, "de"))
+        assert server.transcript(room, "de").split() == ["drei", "eins", "vier"]
+        stage.close()
+        says(page, "sharing has ended")
+
+
+def test_a_viewer_chooses_turns_the_phone_and_keeps_their_place(browser, server):
+    with server.speaker(room := server.room()) as speaker:
+        ask(speaker, text="eins zwei drei vier fünf sechs sieben. " * 30, final=True)
+        no_lock = "delete Navigator.prototype.wakeLock"
+        with visited(browser, server, f"/rooms/{room['room']}", no_lock, viewport=PHONE, locale="de-DE") as page:
+            expect(page.locator(".target").first).to_contain_text("eins zwei drei")
+            expect(page.locator("#awake")).to_have_js_property("paused", False)
+            count = len(server.transcript(room, "en").splitlines())
+            expect(page.locator(".row")).to_have_count(count)
+            page.locator(".row").nth(10).evaluate("row => row.scrollIntoView()")
             expect(page.locator("#latest")).to_be_visible()
+            page.select_option("#language", "en")
+            for button in ("larger", "more", "dark", "beside", "menu button"):
+                page.click(f"#{button}")
+            expect(page.locator(".source:not(:empty)")).to_have_count(count)
             for word in ("acht", "neun"):
                 ask(speaker, text=word, final=True)
             expect(page.locator("#announced p").last).to_have_text("eight")
-            assert page.evaluate("captions.scrollTop") == 300 and page.locator("#announced p").count() <= 3
-        with visited(browser, server, f"/rooms/{room['room']}?overlay&lang=en", color_scheme="dark") as page:
-            expect(page.locator("#target p").last).to_have_text("nine")
-            newest_is_in_view(page)
-            expect(page.locator("#target p").nth(-3)).not_to_be_in_viewport(ratio=0.2)
-            assert (
-                page.screenshot(omit_background=True, clip={"x": 0, "y": 0, "width": 1, "height": 1})[25] == 6
-            )  # RGBA
+            assert page.locator("#announced p").count() <= 3
+            tops = [page.locator(part).bounding_box()["y"] for part in ("#captions", ".row >> nth=10")]
+            assert tops[0] == pytest.approx(tops[1], abs=10)
+            page.reload()
+            style = page.evaluate("{ const style = getComputedStyle(captions); [style.fontSize, style.colorScheme] }")
+            assert style == ["30.4px", "dark"] and page.locator(".target").last.get_attribute("lang") == "en"
+            for width, height in ((844, 340), (320, 640)):
+                page.set_viewport_size({"width": width, "height": height})
+                newest_is_in_view(page)
+                assert page.evaluate("document.documentElement.scrollWidth") == width
+            server.next_talk(room, source_lang="fr")
+            says(page, "not translated into English")
+            ask(speaker, text="Bonjour.", final=True)
+            expect(page.locator(".target").last).to_have_text("Bonjour.")
+
+
+def test_seven_overlays_work_and_each_word_of_a_burst_is_shown(browser, server):
+    with server.speaker(room := server.room()) as speaker:
+        ask(speaker, text="neun", final=True)
+        with visited(browser, server, path := f"/rooms/{room['room']}?overlay&lang=de", color_scheme="dark") as page:
+            frames = "url => Array.from({length: 6}, () => document.body.appendChild(document.createElement('iframe')).src = url)"
+            page.evaluate(frames, path)
+            wait_for(page, lambda: server.rooms.audience.count(room["room"]) == 7)
+            expect(page.locator("#lines p")).to_be_in_viewport()
+            page.evaluate(WATCH_OVERLAY)
+            ask(speaker, text="eins zwei drei vier fünf sechs sieben acht " * 8, final=True)
+            wait_for(page, lambda: page.evaluate("seen.has(64)"))
+            assert page.evaluate("seen.size") == 65
+            corner = page.screenshot(omit_background=True, clip={"x": 0, "y": 0, "width": 1, "height": 1})
+            assert corner[25] == 6  # RGBA

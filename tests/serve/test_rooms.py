@@ -1,12 +1,10 @@
 """Rooms. The oracle is a plain stream that is never interrupted."""
 
-import asyncio
 import json
 import random
-import shutil
+import re
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -15,15 +13,13 @@ from itertools import groupby, islice
 import pytest
 import webvtt
 from helpers import serving, toy
-from helpers.serving import Address, ask, receive, said, served, until
+from helpers.serving import Address, ask, free_port, receive, redis_server, said, served, until
 from websockets.exceptions import InvalidStatus
 
 from laf_hf import Translator
-from laf_hf.serve.rooms import routes
-from laf_hf.serve.rooms.store import open_store
+from laf_hf.serve.rooms import audience
 from laf_hf.text.words import join_words
 
-REDIS = shutil.which("redis-server")
 TALK = "Zwei Hunde spielen im Schnee. Dr. Ott liest am 3. Mai ein Buch im Park. Ein Mann geht über die Straße."
 BARE = "zwei hunde spielen im schnee ähm eine frau liest ein buch im park ein mann geht über die straße"
 
@@ -32,33 +28,6 @@ def sentences(translator, text, **settings):
     stream = translator.stream(**settings or {"wait_k": 3})
     words = [word for item in text.split() for word in stream.push(item)] + stream.flush()
     return "".join(join_words(group) + "\n" for _, group in groupby(words, lambda word: word.sentence))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
-
-
-@contextmanager
-def redis_server(folder, port):
-    if REDIS is None:
-        pytest.skip("needs redis-server")
-    command = [REDIS, "--bind", "127.0.0.1", "--port", str(port), "--dir", folder, "--appendonly", "yes"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            assert any(b"Ready to accept" in line for line in process.stdout)
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            process.terminate()
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def store(request, tmp_path):
-    if request.param == "sqlite":
-        yield str(tmp_path / "rooms.sqlite")
-    else:
-        with redis_server(tmp_path, free_port()) as url:
-            yield url
 
 
 def denial(server, room):
@@ -83,7 +52,7 @@ def test_viewers_get_each_word_once_whenever_they_come(bundled, store):
         assert server.transcript(room, "DE") == TALK.replace("e. D", "e.\nD").replace("k. ", "k.\n") + "\n"
         assert webvtt.from_string(server.transcript(room, "en", "vtt"))[-1].text.endswith(words[-1]["text"])
         assert server.transcript(room, "en", "srt").startswith("1\n00:00:0")
-        until(lambda: server.rooms.viewers == 0)
+        until(lambda: server.rooms.audience.count() == 0)
 
 
 @pytest.mark.parametrize(
@@ -129,11 +98,37 @@ def test_a_numbered_message_counts_once_and_terms_outlive_the_connection(learned
         assert server.transcript(room, "en") == "one two three quartet\n"
 
 
+def test_a_message_out_of_order_is_refused_and_not_dropped(learned):
+    with served(learned) as server, server.speaker(room := server.room()) as speaker:
+        ask(speaker, id=3, text="eins")
+        assert ask(speaker, id=4, text="x" * 5000)["error"] == "invalid"
+        ask(speaker, id=5, text="zwei")
+        assert ask(speaker, id=4, text="drei")["error"] == ask(speaker, id=5, text="drei")["error"] == "id"
+        assert ask(speaker, id=3, text="eins")["duplicate"]
+        ask(speaker, id=6, text="drei", final=True)
+        assert server.transcript(room, "en") == "one two three\n"
+
+
+def test_one_room_cannot_take_the_places_of_another(learned):
+    with served(learned, max_viewers=4) as server, ExitStack() as stack:
+        greedy, other = server.room(), server.room()
+        crowd = [stack.enter_context(server.viewer(greedy)) for _ in range(4)]
+        viewers = [stack.enter_context(server.viewer(other)) for _ in range(2)]
+        assert [server.http(f"/rooms/{room['room']}/events")[0] for room in (greedy, other)] == [503, 503]
+        assert list(crowd[-1]) == list(crowd[-2]) == []
+        ask(stack.enter_context(server.speaker(other)), text="eins", final=True)
+        assert [next(viewer)["text"] for viewer in viewers] == ["one"] * 2 and server.transcript(other, "en") == "one\n"
+        with server.stream(server.bearer(other), f"/rooms/{other['room']}/events", greets=False) as organiser:
+            assert organiser.recv() == ":\n\n" and '"text": "one"' in organiser.recv()
+
+
 def test_a_new_connection_takes_the_room_over(learned, store):
     with served(learned, store=store) as server, server.speaker(room := server.room()) as old:
         ask(old, text="eins zwei drei")
         with server.speaker(room) as new:
             assert ask(old, text="neun")["error"] == "replaced"
+            with server.speaker(room, take_over="false") as polite, server.speaker(room, wait_k=0) as mistaken:
+                assert (polite.greeting["error"], mistaken.greeting["error"]) == ("occupied", "invalid")
             ask(new, text="vier", final=True)
         assert server.transcript(room, "en") == "one two three four\n"
 
@@ -157,8 +152,15 @@ def test_a_multilingual_model_gets_a_language_on_demand_and_translates_each_once
         ask(speaker, text="five six.", final=True)
         found = [server.transcript(room, code) for code in ("de", "fr")]
         assert found == [sentences(translator, text) for translator in (german, french)] and found[0] != found[1]
-        assert "unknown to this model" in server.http("/rooms", {"target_langs": ["xx"]})[1]["message"]
-        weights = [target.translator.model.model.embed_tokens.weight for target in server.service.targets.values()]
+        for code, cause in (("xx", "is no language"), ("sw", "unknown to this model")):
+            assert cause in server.http("/rooms", {"target_langs": [code]})[1]["message"]
+        assert server.room("Romanian", "Deutsch")["target_langs"] == ["ro", "de"]
+        talk = server.next_talk(room, source_lang="German")
+        assert (talk["source_lang"], talk["target_langs"]) == ("de", ["fr", "en"])
+        ask(speaker, text=text, final=True)
+        back = Translator.from_pretrained(pretrained("flan"), source_lang="de", target_lang="en")
+        assert server.transcript(room, "en") == sentences(back, text)
+        weights = [target.translator.model.model.embed_tokens.weight for target in server.service.pairs.values()]
         assert weights[0] is weights[1]
 
 
@@ -185,8 +187,8 @@ def test_who_may_do_what(learned, tmp_path):
 
 
 def test_limits_and_mistakes_are_named(learned, store):
-    with served(learned, store=store, max_rooms=1, max_viewers=1, max_room_bytes=900) as server:
-        for body, cause in (({"target_langs": []}, "at least 1"), ({"target_langs": ["fr"]}, "only target is en")):
+    with served(learned, store=store, max_rooms=1, max_talks=2, max_viewers=1, max_room_bytes=900) as server:
+        for body, cause in (({"source_lang": "auto"}, "--asr"), ({"target_langs": ["fr"]}, "only target is en")):
             assert cause in server.http("/rooms", body)[1]["message"]
         path = f"/rooms/{(room := server.room())['room']}"
         assert "--max-rooms" in server.http("/rooms", {})[1]["message"]
@@ -201,36 +203,29 @@ def test_limits_and_mistakes_are_named(learned, store):
             assert "--asr" in receive(speaker)["message"]
             ask(speaker, text="eins zwei", final=True)
             assert ask(speaker, text="drei " * 40)["error"] == "room_full"
-        until(lambda: server.rooms.viewers == 0)
+            assert server.transcript(room, "en") == "one two\n"
+        server.next_talk(room)
+        assert "--max-talks" in server.organise(room, "POST", "/talks")[1]["message"]
+        with server.speaker(room) as speaker:
+            ask(speaker, text="eins zwei", final=True)
+        until(lambda: server.rooms.audience.count() == 0)
         assert server.transcript(room, "en") == "one two\n"
 
 
 def test_a_stalled_viewer_is_dropped_and_holds_up_nobody(learned, monkeypatch):
-    monkeypatch.setattr(routes, "SEND_SECONDS", 0.2)
+    monkeypatch.setattr(audience, "SEND_SECONDS", 0.2)
     with served(learned) as server, server.speaker(room := server.room()) as speaker, socket.socket() as stalled:
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         stalled.connect(("127.0.0.1", server.port))
         stalled.sendall(f"GET /rooms/{room['room']}/events?lang=de&lang=en HTTP/1.1\r\nHost: x\r\n\r\n".encode())
-        until(lambda: server.rooms.viewers == 1)
+        until(lambda: server.rooms.audience.count() == 1)
         with server.viewer(room, "en") as viewer:
             for _ in range(200):
                 count = len(ask(speaker, text="eins zwei drei vier fünf sechs sieben acht", final=True)["words"])
                 assert len(list(islice(viewer, count))) == 8
-                if server.rooms.viewers == 1:
+                if server.rooms.audience.count() == 1:
                     break
-            assert server.rooms.viewers == 1
-
-
-def test_a_room_expires_after_its_last_word(store):
-    async def check():
-        rooms = open_store(store, keep_seconds=0.5)
-        assert await rooms.create("a", b"0", most_rooms=1) and not await rooms.append("b", 1, b"1")
-        while await rooms.read("a") is not None:
-            await asyncio.sleep(0.05)
-        assert await rooms.create("b", b"0", most_rooms=1) and not await rooms.append("a", 1, b"1")
-        await rooms.close()
-
-    asyncio.run(asyncio.wait_for(check(), 60))
+            assert server.rooms.audience.count() == 1
 
 
 def test_streams_store_nothing(learned, tmp_path):
@@ -238,40 +233,6 @@ def test_streams_store_nothing(learned, tmp_path):
         assert said(ask(client, text="acht", final=True)) == "eight"
         assert server.http("/translate", {"text": "acht"})[1]["translations"][0]["text"] == "eight"
         assert server.http(f"/rooms/{'a' * 22}/events")[0] == 404 and not list(tmp_path.iterdir())
-
-
-def test_a_store_that_cannot_be_used_is_refused_at_the_start(refused, tmp_path):
-    (tmp_path / "text").write_text("precious " * 99)
-    sqlite3.connect(tmp_path / "other").executescript("CREATE TABLE rooms (x)")
-    asyncio.run(open_store(str(tmp_path / "newer"), 1).close())
-    sqlite3.connect(tmp_path / "newer").executescript("PRAGMA user_version = 99")
-    causes = {"text": "not a database", "other": "another program's", "newer": "upgrade laf-hf", "no/file": "No such"}
-    for name, cause in causes.items():
-        assert cause in refused("serve", "--store", tmp_path / name)
-    assert (tmp_path / "text").read_text() == "precious " * 99
-    assert "redis:// URL" in refused("serve", "--store=mysql://localhost")
-    line = refused("serve", f"--store=redis://:s3cret@127.0.0.1:{free_port()}")
-    assert "cannot use the Redis store" in line and "s3cret" not in line
-
-
-def test_format_1_still_opens_and_goes_on(learned, tmp_path):
-    """The dump is never regenerated."""
-    sqlite3.connect(tmp_path / "rooms").executescript((toy.FORMAT_1.parent / "rooms-format-1.sql").read_text("utf-8"))
-    room = {"room": "a" * 22, "speaker_token": "token"}
-    with served(learned, store=tmp_path / "rooms") as server, server.speaker(room) as speaker:
-        ask(speaker, text="sieben acht", final=True)
-        second = sentences(learned, "drei vier fünf sechs sieben acht", wait_k=3, glossary={"acht": "octet"})
-        assert server.transcript(room, "en") == f"one two\n{second}" and "octet" in second
-
-
-def test_format_2_opens_with_its_times_and_goes_on(learned, tmp_path):
-    """The dump is never regenerated."""
-    sqlite3.connect(tmp_path / "rooms").executescript((toy.FORMAT_1.parent / "rooms-format-2.sql").read_text("utf-8"))
-    room = {"room": "a" * 22, "speaker_token": "token"}
-    with served(learned, store=tmp_path / "rooms") as server, server.speaker(room) as speaker:
-        ask(speaker, text="sieben", final=True)
-        cues = [(cue.text, cue.start_in_seconds) for cue in webvtt.from_string(server.transcript(room, "en", "vtt"))]
-    assert cues[:2] == [("one two", 0), ("three four five six", 5)] and cues[2][0] == "seven" and cues[2][1] >= 9
 
 
 def test_after_kill_9_the_sentence_carries_on(learned, tmp_path):
@@ -289,7 +250,9 @@ def test_after_kill_9_the_sentence_carries_on(learned, tmp_path):
         shown = [word["text"] for message in messages[:4] for word in ask(speaker, **message)["words"]]
         speaker.send(json.dumps(messages[4]))  # it may or may not be stored
         process.send_signal(signal.SIGKILL)
-    with killed_afterwards() as (server, _), server.speaker(room) as speaker:
+    [backup] = re.findall(r'python -c "(.*)"', (toy.ROOT / "docs" / "hall.md").read_text("utf-8"))
+    subprocess.run([sys.executable, "-c", backup], cwd=tmp_path, check=True)
+    with served(learned, store=tmp_path / "backup.sqlite") as server, server.speaker(room) as speaker:
         assert server.transcript(room, "en").split()[:2] == shown == ["one", "two"]
         for message in [*messages[4:], {"final": True}]:
             ask(speaker, **message)
@@ -299,18 +262,18 @@ def test_after_kill_9_the_sentence_carries_on(learned, tmp_path):
 def test_with_redis_any_replica_serves_anyone_and_an_outage_loses_nothing(learned, tmp_path):
     port = free_port()
     with ExitStack() as stack, ExitStack() as first_redis:
-        url = first_redis.enter_context(redis_server(tmp_path, port))
+        url = first_redis.enter_context(redis_server(tmp_path, port, "--appendonly", "yes"))
         replicas = [stack.enter_context(served(learned, store=url)) for _ in range(2)]
         front = stack.enter_context(serving.nginx(tmp_path, replicas))
         room = front.room()
         viewers = [stack.enter_context(front.viewer(room, "en")) for _ in range(4)]
-        assert [replica.rooms.viewers for replica in replicas] == [2, 2]
+        assert [replica.rooms.audience.count() for replica in replicas] == [2, 2]
         with replicas[0].speaker(room) as speaker:
             ask(speaker, text="eins zwei drei vier")
             first_redis.close()
             lost = ask(speaker, text="fünf")
             assert lost["error"] == "store" and "words" not in lost
-        stack.enter_context(redis_server(tmp_path, port))
+        stack.enter_context(redis_server(tmp_path, port, "--appendonly", "yes"))
         with replicas[1].speaker(room) as speaker:
             ask(speaker, text="fünf")
         with front.speaker(room) as speaker:

@@ -1,21 +1,27 @@
 import json
 import random
+import re
+import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from helpers import toy
-from helpers.serving import Address, ask, is_empty, metrics, nginx, receive, said, served, until
+from helpers import tones, toy
+from helpers.serving import Address, ask, is_empty, metrics, nginx, receive, running, said, served, until
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
 
 from laf_hf import Translator
 from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.onnx.passes import GraphPasses
+from laf_hf.serve.app import Server
 
 TALK = "Zwei Hunde spielen im Schnee. Eine Frau liest am 3. Mai ein Buch. ein mann geht über die straße ein kind lacht"
 
@@ -254,6 +260,9 @@ def test_the_key_is_needed_wherever_the_model_or_its_use_shows(learned):
         ("--api-key=", "API key"),
         ("--allow-origin=example.org", "https://example.org"),
         ("--threshold=3", "threshold"),
+        ("--tls-cert=missing.pem", "missing.pem: No such file"),
+        (f"--tls-cert={__file__}", "must be a PEM certificate"),
+        ("--tls-key=key.pem", "needs --tls-cert"),
     ],
 )
 def test_bad_flags_are_refused(refused, flag, cause):
@@ -275,6 +284,68 @@ def test_the_command_binds_to_loopback_logs_no_text_and_flushes_on_sigterm():
             assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
         finally:
             process.kill()
+
+
+@pytest.fixture
+def started(laf, monkeypatch, tmp_path):
+    """Gives the server that the command makes. It runs on loopback, whatever its flags say."""
+
+    @contextmanager
+    def start(*flags):
+        made, bind = [], socket.create_server
+        with monkeypatch.context() as patch:
+            patch.setattr(Server, "run_on", lambda server, _: made.append(server))
+            patch.setattr(socket, "create_server", lambda *_, **__: bind(("127.0.0.1", 0)))
+            patch.setattr(signal, "signal", lambda *_: None)
+            patch.setattr("laf_hf.cli.serve._prevent_stalls", lambda _: None)
+            patch.delenv("LAF_API_KEY", raising=False)
+            laf("serve", "--store", tmp_path / "rooms.sqlite", *flags)
+        with running(made[0]) as address:
+            yield address
+
+    return start
+
+
+def test_beyond_loopback_it_makes_a_key_and_prints_it(started, capsys):
+    with started("--model", toy.FORMAT_1, "--host=0.0.0.0") as server:
+        [key] = re.findall(r"API key is (\w{24})", capsys.readouterr().out)
+        assert [server.http("/rooms", {}, Authorization=f"Bearer {tried}")[0] for tried in ("", key)] == [401, 200]
+    for flags in ([], ["--host=0.0.0.0", "--no-api-key"]):
+        with started("--model", toy.FORMAT_1, *flags) as server:
+            assert server.http("/rooms", {})[0] == 200
+
+
+def test_it_speaks_tls_with_the_certificate_that_the_guide_makes(started, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs OpenSSL")
+    guide = (toy.ROOT / "docs" / "hall.md").read_text("utf-8").replace("\\\n", " ").replace("192.168.1.20", "127.0.0.1")
+    subprocess.run(re.search("openssl req.*", guide)[0], shell=True, cwd=tmp_path, check=True, capture_output=True)
+    files = "--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"
+    with started("--model", toy.FORMAT_1, *files) as server:
+        address = f"127.0.0.1:{server.port}"
+        trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+        with connect(f"wss://{address}/stream", ssl=trust, proxy=None, origin=f"https://{address}") as client:
+            assert receive(client)["ready"] and said(ask(client, text="acht", final=True)) == "eight"
+
+
+def test_with_only_a_recogniser_and_a_language_rooms_are_not_translated(started, monkeypatch):
+    monkeypatch.setattr("laf_hf.cli.serve.load_recogniser", lambda *_: tones.install(monkeypatch))
+    for flags, languages in ((["--source-lang=fr"], ("fr", [])), ([], (None, ["en"]))):
+        with started("--asr=tones", *flags) as server:
+            room = server.room()
+            assert (room["source_lang"], room["target_langs"]) == languages
+
+
+def test_another_pair_serves_talks_in_its_language(started, pretrained):
+    with started("--model", toy.FORMAT_1, "--pair", "en", "fr", pretrained("t5")) as server:
+        assert server.room()["target_langs"] == ["en"]
+        assert server.room("fr", "de", source_lang="en")["target_langs"] == ["fr", "de"]
+
+
+def test_scripts_have_their_type_whatever_the_system_says(server, monkeypatch):
+    monkeypatch.setattr("starlette.responses.guess_type", lambda *_: ("text/plain", None))
+    with build_opener(ProxyHandler({})).open(f"{server.url}/page/dom.js") as response:
+        assert response.headers.get_content_type() == "text/javascript"
 
 
 def test_two_replicas_behind_nginx(learned, tmp_path):

@@ -1,8 +1,10 @@
-// The playground: typing, a sample or the browser's speech recognition, joined to a stream.
+// The playground: typing, a sample or the browser's speech recognition, spoken into a room of its own.
 import { drawLength, drawPath } from "./diagrams.js";
-import { byId, checkKey, press, request, showProblem, showState } from "./dom.js";
-import { addReply, clearScreen, download, openSentence, replay, save, settings, waitedAtReload } from "./history.js";
-import { Link } from "./link.js";
+import { byId, checkKey, element, guarded, languageName, press, recall, remember, request } from "./dom.js";
+import { setText, showBadge, showProblem, sleep } from "./dom.js";
+import { Watcher } from "./events.js";
+import { Link, waitingText } from "./link.js";
+import { addWord, beginTalk, clearOpenTalk, correctSentence, expectAgain, hooks } from "./transcript.js";
 import { FULL_STOP, messagesOf, watchTyping, wordsOf } from "./typing.js";
 
 const SAMPLES = {
@@ -18,78 +20,129 @@ const RANGES = {
   itst: [0.05, 0.95, 0.05], psfuture: [0.05, 0.99, 0.01], "hold-n": [0, 8, 1],
 };
 const SAMPLE_MS = 400;
-const SAVE_MS = 2000;
+const KEEP_DAYS = 1;
+const ROOM_IS_OVER = ["room", "room_full", "occupied", "replaced"]; // the last two for a duplicated tab
 const Recognition = window.SpeechRecognition ?? window.webkitSpeechRecognition;
 
+// `cleared` is the number of sentences that are off the screen, and `query` what the slider asks for.
+const kept = { room: null, model: null, query: {}, cleared: 0, isLarge: false, ...recall("sessionStorage", "laf-trial") };
 let key = "";
-let model = {};
-let wanted = null; // the query that the slider asks for, until a sentence's end lets it apply
+let offer = null;
+let watcher = null;
+let opening = null;
+let lengthAware = true;
+let held = []; // words that the room has, and that wait there for their caption
 let tentative = "";
 let unplayed = [];
 let player = null;
 let recogniser = null;
 
-const isNew = (message) => !message.isReplay;
 const link = new Link({
-  address: () => `stream?${settings.query ?? ""}`,
-  bearer: () => key,
-  explain: () => request("translate", { method: "POST", bearer: key, body: '{"text": []}' }),
+  room: () => (opening ??= ownRoom().finally(() => (opening = null))),
   ready(greeting) {
-    model = greeting;
-    link.waiting = [...replay(), ...link.waiting.filter(isNew)];
+    lengthAware = greeting.length_aware;
     drawPath(null);
     byId("key-form").hidden = true;
-    byId("sample").hidden = !sample();
-    [byId("source").lang, byId("target").lang] = [model.source_lang ?? "", model.target_lang ?? ""];
-    if (wanted === null) showSetting();
-    showState(`${model.source_lang ?? "source"} → ${model.target_lang ?? "target"}, ${model.setting}`);
-    applyLag();
   },
-  reply(message, reply) {
-    if (!message) return;
-    addReply(message, reply);
-    byId("draft").textContent = reply.draft ?? "";
+  reply(reply, fields) {
+    if (!fields) return;
+    if (fields.text && !reply.duplicate) held.push({ text: fields.text, place: reply.pushed });
+    held = held.filter(({ place }) => place > reply.captioned);
+    setText("draft", reply.draft ?? "");
+    for (const { kind, text } of reply.notices ?? []) {
+      Object.assign(byId("notice"), { textContent: `“${text}”: ${offer.notices[kind]}.`, hidden: false });
+    }
     drawPath(reply);
-    drawLength(reply, model.length_aware);
-    applyLag();
+    drawLength(reply, lengthAware);
   },
   changed() {
-    const texts = link.waiting.filter(isNew).map((message) => message.text ?? "");
-    byId("tentative").textContent = `${texts.slice(0, 200).join("")} ${tentative}`;
+    setText("tentative", `${held.map(({ text }) => text).join("")}${waitingText(link)} ${tentative}`.trim());
+  },
+  lost(error) {
+    if (ROOM_IS_OVER.includes(error.reason)) leaveRoom();
+    if (error.reason === "invalid") [kept.query, kept.model] = [{}, null];
   },
   stopped(error) {
-    if (error.reason === "invalid" && settings.query) { // the server has come back with another policy
-      settings.query = "";
-      return link.open();
-    }
+    if (ROOM_IS_OVER.includes(error.reason)) return link.open();
     const needsKey = error.reason === "key";
     showProblem("link", needsKey ? (key ? "The API key is wrong." : "This server needs its API key.") : error.message);
     byId("key-form").hidden = !needsKey;
   },
 });
 
-function send(message) {
-  tentative = message.tentative ?? "";
-  link.send(message);
+// The server may have come back with another model, for which the old lag and sample mean nothing.
+async function askForModel() {
+  offer = await request("languages");
+  const [source, target] = offer.pairs[0];
+  const model = JSON.stringify([offer.model, offer.setting, source, target]);
+  if (model !== kept.model) {
+    clearInterval(player);
+    press("sample", false);
+    [kept.model, kept.query, unplayed, player] = [model, {}, [], null];
+  }
+  if (kept.room && `${kept.room.source_lang} ${kept.room.target_langs}` !== `${source} ${target}`) leaveRoom();
+  setText("subtitle", `${languageName(source, "en")} into ${languageName(target, "en")}, while you type`);
+  byId("input").placeholder = `Type or paste ${languageName(source, "en")}. Enter ends a sentence.`;
+  byId("sample").hidden = !sample();
+  showSetting();
+}
+
+async function ownRoom() {
+  await askForModel();
+  if (!kept.room) {
+    const [source_lang, target] = offer.pairs[0];
+    const json = { title: "Playground", source_lang, target_langs: [target], keep_days: Math.min(KEEP_DAYS, offer.keep_days) };
+    kept.room = await request("rooms", { method: "POST", bearer: key, json });
+    save();
+  }
+  watch();
+  return { ...kept.room, query: kept.query };
+}
+
+function watch() {
+  if (watcher || !kept.room) return;
+  const talk = ({ target_langs: [target] }, isNew) => {
+    if (isNew) beginTalk(0, "From here on, the server has a new transcript");
+    return { target, source: "source" };
+  };
+  const on = { talk, word: addWord, correction: correctSentence, reset: clearOpenTalk, again: expectAgain };
+  watcher = new Watcher(`rooms/${kept.room.room}`, on, { bySocket: true, bearer: kept.room.speaker_token });
+  watcher.start();
+}
+
+// What is on the screen stays, and what waits goes to the next room.
+function leaveRoom() {
+  watcher?.stop();
+  [watcher, kept.room, kept.cleared, held] = [null, null, 0, []];
+  link.renumber();
+}
+
+function send(fields) {
+  tentative = fields.tentative ?? "";
+  link.send(fields);
+}
+
+function save() {
+  remember("sessionStorage", "laf-trial", { ...kept, waiting: link.waiting, typed: byId("input").value });
 }
 
 const say = (text, options) => messagesOf(text, options).forEach(send);
-const sample = () => SAMPLES[model.source_lang?.slice(0, 2)];
-const setting = () => model.setting.match(/^(.*)-([\d.]+)$/)?.slice(1) ?? [];
+const sample = () => SAMPLES[offer.pairs[0][0].slice(0, 2)];
+const setting = () => offer.setting.match(/^(.*)-([\d.]+)$/)?.slice(1) ?? [];
 
 function showSetting() {
-  const [policy, value] = setting();
-  const [min, max, step] = RANGES[policy] ?? [0, Math.max(1, 2 * value), 0.01];
+  const [policy, usual] = setting();
+  const [min, max, step] = RANGES[policy] ?? [0, Math.max(1, 2 * usual), 0.01];
+  const [value = usual] = Object.values(kept.query);
   byId("lag-label").hidden = !policy;
-  Object.assign(byId("lag"), { min: Math.min(min, value), max: Math.max(max, value), step, value });
-  byId("lag-value").value = value;
+  Object.assign(byId("lag"), { min: Math.min(min, usual), max: Math.max(max, usual), step, value });
+  explainLag();
 }
 
-// Another lag gives other words, so it waits until no word of the open sentence is on the screen.
-function applyLag() {
-  if (wanted === null || openSentence().words) return;
-  [settings.query, wanted] = [wanted, null];
-  link.open();
+function explainLag() {
+  const [[policy], { value }] = [setting(), byId("lag")];
+  const words = `${value} word${value === "1" ? "" : "s"} behind`;
+  byId("lag-value").value = policy === "wait" ? words : `${policy} ${value}: higher waits longer, and errs less`;
 }
 
 // The sentence that it has begun is finished at once, so that it fuses with no other.
@@ -102,7 +155,7 @@ function stopSample() {
   say(rest.join(""), { final: true });
 }
 
-byId("input").addEventListener("beforeinput", stopSample);
+for (const kind of ["beforeinput", "paste", "drop"]) byId("input").addEventListener(kind, stopSample);
 const endTyping = watchTyping(byId("input"), send);
 
 byId("sample").onclick = () => {
@@ -118,7 +171,7 @@ byId("sample").onclick = () => {
 
 function listen() {
   const current = (recogniser = Object.assign(new Recognition(), { continuous: true, interimResults: true }));
-  current.lang = model.source_lang ?? "";
+  current.lang = offer.pairs[0][0];
   current.onresult = (event) => {
     const results = [...event.results].slice(event.resultIndex);
     const text = (isFinal) => results.filter((item) => item.isFinal === isFinal).map((item) => item[0].transcript);
@@ -151,36 +204,75 @@ byId("listen").onclick = () => {
   listen();
 };
 
-byId("lag").oninput = () => (byId("lag-value").value = byId("lag").value);
+// The room keeps the words that are shown, so a new lag applies at once.
+byId("lag").oninput = explainLag;
 byId("lag").onchange = () => {
-  if (!model.setting) return;
-  wanted = `${setting()[0] === "wait" ? "wait_k" : "threshold"}=${byId("lag").value}`;
-  applyLag();
+  kept.query = { [setting()[0] === "wait" ? "wait_k" : "threshold"]: byId("lag").value };
+  if (link.isWanted) link.open();
 };
 
-byId("clear").onclick = () => {
+// Ends the sentence, and waits until all that was typed is on the screen. With the line down, it does not wait.
+async function settle() {
   stopSample();
-  [unplayed, tentative, byId("input").value, byId("draft").textContent] = [[], "", "", ""];
-  link.waiting = [];
-  clearScreen();
-  drawLength({});
+  if (byId("input").value.trim()) endTyping();
+  let isDone = false;
+  link.finish().then(() => (isDone = true));
+  const isDown = () => byId("status").classList.contains("problem");
+  while (!isDone && !isDown()) await sleep(50);
+  const last = isDone && kept.room && (await request(`rooms/${kept.room.room}/languages`).catch(() => null));
+  while (last && watcher && watcher.lastId < last.last_id && !isDown()) await sleep(50);
+}
+
+const rows = () => [...byId("talks").querySelectorAll(".row")];
+const reporting = (action) => guarded((text) => showProblem("request", text), action);
+hooks.newRow = (row) => (row.hidden = row.sentence < kept.cleared);
+
+byId("clear").onclick = reporting(async () => {
+  await settle();
+  unplayed = [];
+  for (const row of rows()) row.hidden = true;
+  kept.cleared = (byId("talks").lastChild?.lastChild.sentence ?? -1) + 1;
+  byId("notice").hidden = true;
+  drawPath(null);
+});
+
+byId("download").onclick = reporting(async () => {
+  await settle();
+  const pairs = rows().map((row) => [...row.children].map((side) => `${side.textContent}\n`).join(""));
+  const rest = [...held, ...link.waiting.map(({ fields }) => fields)].map(({ text }) => text ?? "").join("").trim();
+  const href = URL.createObjectURL(new Blob([[...pairs, ...(rest ? [`${rest}\n`] : [])].join("\n")]));
+  element("a", { href, download: `playground-${new Date().toISOString().slice(0, 19).replace(/\D/g, "-")}.txt` }).click();
+});
+
+byId("subtitles").onclick = reporting(async () => {
+  await settle();
+  if (!kept.room) throw new Error("There is nothing to save yet.");
+  if (link.waiting.length) throw new Error("Subtitles need the server. Save the text meanwhile.");
+  element("a", { href: `rooms/${kept.room.room}/transcript.srt`, download: "" }).click();
+});
+
+byId("key-form").onsubmit = guarded((text) => showProblem("link", text), () => {
+  key = checkKey(byId("key").value.trim());
   link.open();
-};
+});
 
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  try {
-    key = checkKey(byId("key").value.trim());
-    link.open();
-  } catch (error) {
-    showProblem("link", error.message);
-  }
-};
+function showLarge(isLarge) {
+  press("large", (kept.isLarge = document.body.classList.toggle("large", isLarge)));
+}
 
-byId("download").onclick = download;
-byId("large").onclick = () => press("large", document.body.classList.toggle("large"));
-const saveAll = () => save(link.waiting.filter(isNew));
-setInterval(saveAll, SAVE_MS);
-addEventListener("pagehide", saveAll);
-link.waiting = waitedAtReload;
-link.open();
+byId("large").onclick = () => showLarge(!kept.isLarge);
+showLarge(kept.isLarge);
+byId("input").value ||= kept.typed ?? "";
+link.restart([...(kept.waiting ?? [])]);
+addEventListener("pagehide", save);
+document.addEventListener("visibilitychange", save); // a phone may end a hidden page without a word
+setInterval(() => {
+  if (byId("status").classList.contains("problem") && link.isWanted && !link.isOpen) showBadge("offline", "No connection");
+  else showBadge(...(watcher?.state[0] === "live" ? ["live", "Live"] : ["waiting", offer ? "Ready" : "Connecting"]));
+}, 250);
+// A room is opened only for the first word.
+if (kept.room || link.waiting.length) link.open();
+else {
+  await askForModel().catch(() => link.open());
+  byId("key-form").hidden = !offer?.needs_key;
+}

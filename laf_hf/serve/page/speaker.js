@@ -1,8 +1,16 @@
-// The speaker's page: it opens a room, and speaks or types into it.
-import { byId, checkKey, element, languageName, press, recall, remember, request, showProblem, showState } from "./dom.js";
-import { stopWatching, watchRoom } from "./events.js";
-import { Link } from "./link.js";
-import { Microphone } from "./microphone.js";
+// The organiser's page. It takes the room's microphone only when asked to, so any number of devices may have it open.
+import { stayAwake } from "./awake.js";
+import "./correcting.js";
+import { byId, checkKey, element, guarded, languageName, option, press, recall, remember, request } from "./dom.js";
+import { setText, showBadge, showNote, showProblem, sleep, talkName } from "./dom.js";
+import { Watcher } from "./events.js";
+import { device, Link, waitingText } from "./link.js";
+import { Microphone, SHARED } from "./microphone.js";
+import { ask, forgetRoom, known, path, room, setRoom } from "./room.js";
+import { loadTalks, showLinks } from "./sharing.js";
+import { askedTalk, fillTalkForm } from "./talk_form.js";
+import { loadTerms, offerTermsFor } from "./terms.js";
+import { addWord, beginTalk, clearOpenTalk, clearTalks, correctSentence, expectAgain } from "./transcript.js";
 import { watchTyping } from "./typing.js";
 
 const LOSSES = {
@@ -11,165 +19,235 @@ const LOSSES = {
   skipped: "Left out, since the model cannot read it",
   language: "The speech sounds like another language",
 };
+const POLL_MS = 2000;
+const NOTICE_MS = 60_000;
+const SILENCE_MS = 15_000; // with no sound at all, which is a cable rather than a pause
+const FAR_BEHIND = 45; // seconds. The recogniser itself holds up to 30
 
-// The token stays out of the address, which an audience may see on the projector.
-let room = recall("localStorage", "laf-room");
-let offer = {};
-let lastId = null; // unknown until the server has said
-const path = () => `rooms/${room.room}`;
+const isCorrecting = location.pathname.endsWith("/correct");
+const english = (code) => languageName(code, "en");
+const reporting = (kind, action) => guarded((text) => showProblem(kind, text), action);
+let offer = null;
+let watcher = null;
+let status = {};
+let heardAt = 0;
+let noticeTimer = null;
+let wasListening = false; // when another device turned out to have the room
 
 const link = new Link({
-  address: () => `${path()}/speak`,
-  bearer: () => room.speaker_token,
-  async explain() {
-    await request(`${path()}/languages`);
-    const health = await request("health");
-    if (health.streams >= health.max_streams) throw new Error("The server is full.");
+  room: () => room,
+  ready() {
+    [byId("take-over").hidden, byId("listen").hidden] = [true, false];
   },
-  ready(greeting) {
-    // A numbered message that is stored already is ignored, so sending one twice does no harm.
-    lastId = Math.max(lastId, greeting.last_id, ...link.waiting.map((message) => message.id ?? 0));
-    for (const message of link.waiting) message.id ??= ++lastId;
-    microphone.resume(greeting);
-    byId("listen").disabled = !greeting.takes_audio;
-    byId("take-over").hidden = true;
-    showState(greeting.takes_audio ? "Connected." : "Connected. For speech, start the server with --asr.");
-  },
-  reply(message, reply) {
-    microphone.release(reply.audio_from ?? 0);
-    if (message?.glossaries) byId("terms-state").textContent = "The terms are in use.";
-    for (const { kind, text } of reply.notices ?? []) {
-      if (kind in LOSSES) Object.assign(byId("lost"), { textContent: `${LOSSES[kind]}: ${text}`, hidden: false });
+  reply(reply) {
+    for (const { kind, text } of (reply.notices ?? []).filter((notice) => notice.kind in LOSSES)) {
+      Object.assign(byId("lost"), { textContent: `${LOSSES[kind]}: ${text}`, hidden: false });
+      clearTimeout(noticeTimer);
+      noticeTimer = setTimeout(() => (byId("lost").hidden = true), NOTICE_MS);
     }
   },
   changed() {
-    byId("tentative").textContent = link.waiting.map((message) => message.text ?? "").join("");
-    remember("sessionStorage", "laf-waiting", link.waiting);
+    setText("tentative", waitingText(link));
+    if (room) remember("sessionStorage", `laf-waiting-${room.room}`, link.waiting);
   },
   stopped(error) {
+    const isTaken = ["replaced", "occupied"].includes(error.reason);
+    wasListening = microphone.isOn;
     microphone.turnOff();
+    if (isTaken) microphone.forget();
+    [byId("take-over").hidden, byId("listen").hidden] = [!isTaken, isTaken];
     showProblem("link", error.message);
-    byId("take-over").hidden = error.reason !== "replaced";
-    if (error.reason === "room") leave();
   },
 });
-const microphone = new Microphone(link);
+const microphone = (link.audio = new Microphone(() => link.pump()));
 
 // Viewers get no drafts, so none is asked for.
-function send({ tentative, ...message }) {
-  if (Object.keys(message).length) link.send(lastId === null ? message : { ...message, id: ++lastId });
+const endTyping = watchTyping(byId("input"), ({ tentative, ...fields }) => Object.keys(fields).length && link.send(fields));
+
+function showState() {
+  if (!watcher) return;
+  const isElsewhere = status.device && status.device !== device;
+  if (link.isWanted && !link.isOpen && byId("status").classList.contains("problem")) showBadge("offline", "No connection");
+  else if (!microphone.isOn) {
+    const [state, text] = watcher.state;
+    if (state !== "waiting" || !watcher.isConnected || isCorrecting || isElsewhere) showBadge(state, text);
+    else showBadge("waiting", "Not listening");
+  } else if (Date.now() - heardAt > SILENCE_MS) showBadge("warning", "No sound");
+  else if (microphone.secondsBehind > FAR_BEHIND) showBadge("warning", "Falling behind");
+  else showBadge("live", "Live");
 }
 
-function enter() {
-  remember("localStorage", "laf-room", room);
-  [byId("setup").hidden, byId("room").hidden] = [true, false];
-  const base = offer.public_url ? offer.public_url.replace(/\/?$/, "/") : location.href;
-  const address = new URL(path(), base);
-  Object.assign(byId("link"), { href: address, textContent: address });
-  byId("qr").src = `${path()}/qr.svg?${new URLSearchParams({ link: address })}`;
-  byId("local").hidden = !["localhost", "127.0.0.1", "[::1]"].includes(address.hostname);
-  const option = (value) => element("option", { value, textContent: languageName(value) });
-  byId("language").replaceChildren(...room.target_langs.map(option));
-  byId("downloads").replaceChildren(...[room.source_lang, ...room.target_langs].map(downloadsOf));
-  watch();
-  link.open();
+function showTalk(talk, isNew) {
+  const chosen = byId("language").value;
+  const { source_lang: source, target_langs: targets, untranslated } = talk;
+  if (isNew) beginTalk(talk.talk, talkName(talk));
+  setText("title", talkName(talk));
+  const into = targets.length ? `into ${targets.map(english).join(", ")}` : "not translated";
+  setText("subtitle", `${source ? english(source) : "The language will be detected"}, ${into}`);
+  showNote(untranslated.length ? `The server cannot translate this talk into ${untranslated.map(english).join(", ")}.` : "");
+  byId("language").replaceChildren(...targets.map((code) => option(code, english(code))));
+  byId("language").hidden = !targets.length;
+  const target = targets.includes(chosen) ? chosen : (targets[0] ?? "source");
+  byId("language").value = target;
+  document.body.classList.toggle("alone", !targets.length);
+  showLinks(offer.public_url, target);
+  offerTermsFor(targets);
+  loadTalks().catch(() => {}); // the watcher tells of a lost connection
+  return { target, source: targets.length ? "source" : null };
 }
 
-function downloadsOf(code) {
-  const item = element("li", { textContent: languageName(code) });
-  for (const form of ["txt", "vtt", "srt"]) {
-    const href = `${path()}/transcript.${form}?lang=${encodeURIComponent(code)}`;
-    item.append(" ", element("a", { href, download: `transcript.${code}.${form}`, textContent: form }));
-  }
-  return item;
+async function poll() {
+  const [before, asked] = [status, room];
+  const now = await ask("GET", "/status");
+  if (asked !== room) return;
+  status = now;
+  showProblem("token", "");
+  setText("viewers", status.viewers ? `${status.viewers} reading` : "");
+  if (before.talk !== status.talk || before.terms_changes !== status.terms_changes) await loadTerms();
 }
 
-function watch() {
-  const code = byId("language").value;
-  byId("overlay").href = `${byId("link").href}?overlay&lang=${encodeURIComponent(code)}`;
-  byId("terms-language").textContent = languageName(code);
-  watchRoom(path(), code, room.source_lang);
+function enter(next) {
+  setRoom(next);
+  [byId("setup").hidden, byId("room").hidden, status] = [true, false, {}];
+  byId("talk-dialog").append(byId("talk-form"));
+  const on = { talk: showTalk, word: addWord, correction: correctSentence, reset: clearOpenTalk, again: expectAgain };
+  watcher = new Watcher(path(), on, { bySocket: true, bearer: room.speaker_token });
+  watcher.start();
+  link.restart(recall("sessionStorage", `laf-waiting-${room.room}`) ?? []);
+  if (link.waiting.length) link.open();
 }
 
 function leave() {
+  watcher?.stop();
+  watcher = null;
+  setRoom(null);
   microphone.turnOff();
-  link.close();
-  stopWatching();
   microphone.forget();
-  byId("lost").hidden = true;
-  [room, lastId, link.waiting] = [null, null, []];
-  remember("localStorage", "laf-room", null);
-  [byId("setup").hidden, byId("room").hidden] = [false, true];
-  showState("");
+  link.restart([]);
+  clearTalks();
+  showNote("");
+  showProblem("token", "");
+  for (const id of ["room", "badge", "lost", "suggestion", "take-over"]) byId(id).hidden = true;
+  for (const id of ["setup", "listen"]) byId(id).hidden = false;
+  setText("title", "Caption a hall");
+  setText("subtitle", "A room has one link and one QR code for all its talks.");
+  byId("setup-card").append(byId("talk-form"));
+  showForm("Open a room", "Open the room", offer);
+  byId("earlier").hidden = !known().length;
+  byId("rooms").replaceChildren(...known().map(roomItem));
 }
 
-// Shows what goes wrong in `action`, until it next goes right.
-const reporting = (kind, action) => async (event) => {
-  event?.preventDefault();
-  try {
-    await action();
-    showProblem(kind, "");
-  } catch (error) {
-    showProblem(kind, error.reason === "key" && /Bearer/.test(error.message) ? "The API key is wrong." : error.message);
-    if (error.reason === "key") byId("key-label").hidden = false;
-  }
-};
+function roomItem(item) {
+  const name = element("span", { textContent: `${item.title || "Room"}, ${new Date(item.opened).toLocaleString()}` });
+  const row = element("li");
+  row.append(name, element("button", { textContent: "Enter", onclick: () => enter(item) }));
+  return row;
+}
 
-byId("setup").onsubmit = reporting("link", async () => {
-  const ticked = [...byId("targets").querySelectorAll(":checked")].map((box) => box.value);
-  const target_langs = [...ticked, ...(byId("more").value.match(/[^\s,;]+/g) ?? [])];
-  if (!target_langs.length) throw new Error("Choose at least one language.");
+function showForm(heading, action, usual) {
+  setText("talk-heading", heading);
+  setText("talk-submit", action);
+  [byId("key-label").hidden, byId("talk-cancel").hidden] = [Boolean(room) || !offer.needs_key, !room];
+  fillTalkForm(offer, usual);
+}
+
+async function openRoom() {
   const bearer = checkKey(byId("key").value.trim());
-  room = await request("rooms", { method: "POST", bearer, body: JSON.stringify({ target_langs }) });
-  enter();
-});
-
-byId("listen").onclick = reporting("microphone", async () => {
-  if (microphone.isOn) return microphone.turnOff();
-  byId("listen").disabled = true; // while the browser asks
-  const started = microphone.turnOn((level) => {
-    byId("level").value = level ?? 0;
-    press("listen", level !== null);
-    if (level === null && room) send({ final: true });
+  const { room, speaker_token, title } = await request("rooms", { method: "POST", bearer, json: askedTalk() }).catch((error) => {
+    if (error.reason !== "key") throw error;
+    byId("key-label").hidden = false;
+    throw new Error(bearer ? "The API key is wrong." : "Enter the API key. The server has printed it, unless you set your own.");
   });
-  await started.finally(() => (byId("listen").disabled = false));
+  enter({ room, speaker_token, title });
+}
+
+async function startNextTalk() {
+  const label = byId("talk-submit").textContent;
+  setText("talk-submit", "Finishing this talk…");
+  try {
+    if (byId("input").value.trim()) endTyping();
+    await link.finish();
+    if (!byId("talk-dialog").open) return; // cancelled while the line was down
+    await ask("POST", "/talks", askedTalk());
+  } finally {
+    setText("talk-submit", label);
+  }
+  byId("talk-dialog").close();
+  byId("lost").hidden = true;
+  if (link.waiting.length && !link.isWanted) link.open(); // the talk was full
+}
+
+async function listSounds() {
+  const chosen = byId("sound").value || recall("localStorage", "laf-sound");
+  const all = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
+  const named = all.filter(({ kind, label, deviceId }) => kind === "audioinput" && label && deviceId !== "default");
+  const options = [option("", "Microphone"), ...named.map(({ deviceId, label }) => option(deviceId, label))];
+  if (navigator.mediaDevices?.getDisplayMedia) options.push(option(SHARED, "A tab, or the system's sound"));
+  byId("sound").replaceChildren(...options);
+  byId("sound").value = options.some(({ value }) => value === chosen) ? chosen : "";
+}
+
+function showLevel(level) {
+  byId("level").value = Math.sqrt(level ?? 0);
+  if (level > 0.001) heardAt = Date.now();
+  press("listen", level !== null);
+  setText("listen", level === null ? "Start captions" : "Stop captions");
+  byId("sound").disabled = level !== null;
+  if (level === null && link.isWanted) link.send({ final: true });
+}
+
+const toggleListening = reporting("microphone", async () => {
+  if (microphone.isOn) return microphone.turnOff();
+  if (!offer.takes_audio) throw new Error("This server takes only typed text. For speech, start it with --asr.");
+  await microphone.turnOn(byId("sound").value, showLevel);
+  heardAt = Date.now();
+  if (!link.isWanted) link.open();
+  await listSounds(); // devices have names only once one is allowed
 });
 
-byId("terms-form").onsubmit = (event) => {
-  event.preventDefault();
-  const lines = byId("terms").value.split("\n").filter((line) => line.trim());
-  const rows = lines.map((line) => line.split(/\t|->|=>|[=→;]/).map((cell) => cell.trim()));
-  const glossary = rows.filter((row) => !row[1]).map(([name]) => name);
-  byId("terms-state").textContent = "";
-  send({ glossary, glossaries: { [byId("language").value]: Object.fromEntries(rows.filter((row) => row[1])) } });
-};
-
-byId("delete").onclick = reporting("link", async () => {
-  if (!confirm("Delete this room and all its text?")) return;
-  await request(path(), { method: "DELETE", bearer: room.speaker_token });
-  leave();
-});
-byId("leave").onclick = () => {
-  if (!confirm("Leave this room? Its link goes on showing the talk, but nobody can speak in it again.")) return;
-  leave();
-  showProblem("link", "");
+byId("listen").onclick = toggleListening;
+byId("sound").onchange = () => {
+  remember("localStorage", "laf-sound", byId("sound").value);
+  showProblem("microphone", "");
 };
 byId("take-over").onclick = () => {
-  microphone.forget();
-  link.open();
+  link.open(true);
+  if (wasListening && !microphone.isOn) toggleListening();
 };
-byId("language").onchange = watch;
-watchTyping(byId("input"), send);
+byId("talk-form").onsubmit = guarded((text) => setText("talk-problem", text), () => (room ? startNextTalk() : openRoom()));
+byId("talk-cancel").onclick = () => byId("talk-dialog").close();
+byId("next").onclick = () => {
+  showForm("End this talk, and start the next", "Start the next talk", watcher.talk ?? offer);
+  byId("talk-dialog").showModal();
+};
+byId("language").onchange = () => watcher.start();
+byId("leave").onclick = reporting("request", async () => {
+  const isUnsent = !link.isOpen && (link.waiting.length || microphone.isOn);
+  if (isUnsent && !confirm("Some of what was said has not reached the room. Leave all the same?")) return;
+  if (link.isOpen) await link.finish();
+  leave();
+});
+byId("delete").onclick = reporting("request", async () => {
+  if (!confirm("Delete this room, with all its talks and their text?")) return;
+  await ask("DELETE", "").catch((error) => error.reason === "room" || Promise.reject(error));
+  forgetRoom(room);
+  leave();
+});
+addEventListener("beforeunload", (event) => microphone.isOn && event.preventDefault());
+addEventListener("hashchange", () => location.reload()); // another room's link, pasted into this tab
+navigator.mediaDevices?.addEventListener("devicechange", listSounds);
 
-link.waiting = (room && recall("sessionStorage", "laf-waiting")) || [];
-await reporting("link", async () => {
-  offer = await request("languages");
-  byId("from").textContent = languageName(offer.source_lang);
-  for (const value of offer.target_langs) {
-    const label = byId("targets").appendChild(element("label", { textContent: languageName(value) }));
-    label.prepend(element("input", { type: "checkbox", value, checked: true }));
-  }
-  byId("key-label").hidden = !(await request("health")).needs_key;
-})();
-if (room) enter();
+document.body.classList.toggle("correcting", isCorrecting);
+byId("audience").open = !isCorrecting;
+stayAwake();
+listSounds();
+while (!(offer = await request("languages").catch((error) => showProblem("events", `${error.message} Trying again…`)))) {
+  await sleep(POLL_MS);
+}
+showProblem("events", "");
+if (room) enter(room);
 else leave();
+setInterval(showState, 250);
+for (; ; await sleep(POLL_MS)) {
+  if (room) await poll().catch((error) => error.reason === "key" && showProblem("token", "This link's token is wrong."));
+}

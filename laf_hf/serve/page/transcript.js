@@ -1,51 +1,84 @@
-// Sentences beside their sources. It follows the newest line, unless the reader has gone back.
+// Sentences beside their sources. It follows the newest line, or keeps the place of a reader who has gone back.
 import { byId, element } from "./dom.js";
 import { FULL_STOP } from "./typing.js";
 
 const NEAR_THE_END = 24; // pixels
 const ANNOUNCE_MS = 400;
 const MOST_ANNOUNCED = 3; // sentences at once, so that a talk's past is not read aloud
+const MOST_TALKS = 3; // on a page that stays open all week
 
 const box = byId("captions");
-const rows = { source: new Map(), target: new Map() };
 const finished = []; // sentences for screen readers, which would stumble over single words
+let section = null;
+let rows = new Map();
+let stale = new WeakSet(); // paragraphs in a language that is being replaced
 let unannounced = "";
-let isFollowing = true;
+let place = null; // the row at the top and how far into it, unless the newest is followed
 let last = {};
 let timer = null;
 
+export const hooks = { newRow() {} };
 const sizes = () => ({ top: box.scrollTop, height: box.scrollHeight, view: box.clientHeight });
+const topOf = (row) => row.getBoundingClientRect().top - box.getBoundingClientRect().top;
 
 function follow() {
-  if (isFollowing) box.scrollTop = box.scrollHeight;
+  if (!place?.row.isConnected) place = null;
+  box.scrollTop = place ? box.scrollTop + topOf(place.row) + place.share * place.row.offsetHeight : box.scrollHeight;
   last = sizes();
-  byId("latest").hidden = isFollowing;
+  byId("latest").hidden = !place;
 }
 
 box.addEventListener("scroll", () => {
   const now = sizes();
-  if (now.height - now.top - now.view < NEAR_THE_END) isFollowing = true;
-  // A turned phone scrolls too, but then the sizes change.
-  else if (now.top < last.top && now.height >= last.height && now.view === last.view) isFollowing = false;
+  if (now.top === last.top || now.view !== last.view || now.height < last.height) return; // not the reader's doing
+  const isAtEnd = now.height - now.top - now.view < NEAR_THE_END || (!place && now.top > last.top);
+  const row = !isAtEnd && [...box.querySelectorAll("section .row")].find((row) => topOf(row) + row.offsetHeight > 0);
+  place = row ? { row, share: -topOf(row) / (row.offsetHeight || 1) } : null;
   last = now;
-  byId("latest").hidden = isFollowing;
+  byId("latest").hidden = !place;
 });
 byId("latest").onclick = () => {
-  isFollowing = true;
+  place = null;
   follow();
 };
 const observer = new ResizeObserver(follow);
 for (const part of [box, box.firstElementChild]) observer.observe(part);
 
-function cell(side, sentence) {
-  if (!rows[side].has(sentence)) {
-    const paragraph = element("p", { dir: "auto" });
-    paragraph.style.gridRow = sentence + 1;
-    rows[side].set(sentence, byId(side).appendChild(paragraph));
-    box.style.setProperty("--next-row", Math.max(sentence + 2, box.style.getPropertyValue("--next-row")));
-    if (side === "target") announce();
+// The talk before stays above it, since its last words may have come only just now.
+export function beginTalk(talk, name) {
+  if (section && !rows.size) section.remove();
+  section = byId("talks").appendChild(element("section", { talk }));
+  section.append(element("h2", { textContent: name, dir: "auto" }));
+  rows = new Map();
+  if (byId("talks").children.length > MOST_TALKS) byId("talks").firstChild.remove();
+}
+
+export function clearTalks() {
+  byId("talks").replaceChildren();
+  [section, place] = [null, null];
+}
+
+export function clearOpenTalk() {
+  for (const row of rows.values()) row.remove();
+  rows.clear();
+}
+
+// The talk's words are about to come again. Until they do the old ones stay, so that nobody loses their place.
+export function expectAgain() {
+  stale = new WeakSet(section?.querySelectorAll("p") ?? []);
+}
+
+function rowOf(sentence) {
+  if (!rows.has(sentence)) {
+    const row = element("div", { className: "row", sentence });
+    for (const className of ["source", "target"]) row.append(element("p", { className, dir: "auto" }));
+    let before = section.lastChild; // a corrected sentence reaches a late viewer after later ones
+    while (before.sentence > sentence) before = before.previousSibling;
+    before.after(row);
+    rows.set(sentence, row);
+    hooks.newRow(row, section.talk);
   }
-  return rows[side].get(sentence);
+  return rows.get(sentence);
 }
 
 function announce() {
@@ -58,23 +91,25 @@ function announce() {
   }, ANNOUNCE_MS);
 }
 
-// `side` is "source" or "target". `text` has the space before it.
-export function addText(side, sentence, text) {
-  cell(side, sentence).append(text);
+// `side` is "source" or "target".
+export function addWord(side, { sentence, text, joined, lang }) {
+  const paragraph = rowOf(sentence).querySelector(`.${side}`);
+  if (stale.delete(paragraph)) paragraph.replaceChildren();
+  const isFirst = !paragraph.firstChild;
+  if (isFirst) paragraph.lang = lang;
+  paragraph.append((joined || isFirst ? "" : " ") + text);
   if (side === "source") return;
-  unannounced += text;
+  if (isFirst) announce();
+  byId("announced").lang = lang;
+  unannounced += (joined ? "" : " ") + text;
   if (FULL_STOP.test(text)) announce();
 }
 
-export function setSource(sentence, text) {
-  cell("source", sentence).textContent = text;
-}
-
-export function clearTranscript() {
-  for (const side of ["source", "target"]) {
-    rows[side].clear();
-    byId(side).replaceChildren();
-  }
-  box.style.removeProperty("--next-row");
-  [isFollowing, unannounced, finished.length] = [true, "", 0];
+export function correctSentence(side, { sentence, text, lang }, row = rowOf(sentence)) {
+  Object.assign(row.querySelector(`.${side}`), { textContent: text, lang });
+  row.classList.toggle("corrected", Boolean(text));
+  row.classList.toggle("withdrawn", !text);
+  if (side === "source" || !text) return;
+  finished.push(text);
+  announce();
 }

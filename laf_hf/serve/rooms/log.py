@@ -1,41 +1,20 @@
-"""What is stored of a room: a log of JSON records. The first describes the room, and each other is a `LogEntry`."""
+"""What is stored of a room, all as JSON: a `Hall` that lists its talks, and for each talk a log of `LogEntry`s."""
 
 import hashlib
-import json
 from hmac import compare_digest
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from laf_hf.serve.protocol import Refusal
 from laf_hf.streaming.captions import Caption
+from laf_hf.text.languages import is_same_language
 
-FORMAT_VERSION = 2  # 2 adds the words' times and speakers
-
-
-class Room(BaseModel):
-    """`languages` starts with the source's. The speaker's token is stored only as its hash."""
-
-    format_version: int = FORMAT_VERSION
-    languages: list[str]
-    token_hash: str
-
-    @classmethod
-    def read(cls, record: bytes) -> "Room":
-        if (version := json.loads(record)["format_version"]) > FORMAT_VERSION:
-            raise Refusal("store", f"this room has format {version}, and this server reads up to {FORMAT_VERSION}")
-        return cls.model_validate_json(record)
-
-    def accepts(self, tokens: list[str]) -> bool:
-        return any(compare_digest(hash_of(token), self.token_hash) for token in tokens)
-
-
-def hash_of(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+FORMAT_VERSION = 3  # 2 adds the words' times and speakers; 3 gives a room many talks
+HALL = "hall"  # the name of that document
 
 
 class StoredWord(NamedTuple):
-    """A `Caption`. `first` and `place` are its source span. It has times once its room has had audio."""
+    """A `Caption`. `first` and `place` are its source span. It has times once its talk has had audio."""
 
     text: str
     sentence: int
@@ -71,18 +50,86 @@ class Position(BaseModel):
     said: list[str] = []
 
 
+class TalkInfo(BaseModel):
+    """A talk apart from its words.
+
+    Args:
+        source_lang: None until it is detected.
+        untranslated: The targets that were wanted, and for which the server has no model.
+        audio_before: The samples of the earlier talks. A speaker counts them too, and the talk's own times do not.
+        opening: What it takes over from the talk before.
+    """
+
+    talk: int
+    title: str = ""
+    started: float
+    source_lang: str | None
+    target_langs: list[str]
+    untranslated: list[str] = []
+    audio_before: int = 0
+    opening: Position = Position()
+
+    @property
+    def languages(self) -> list[str]:
+        return [self.source_lang, *self.target_langs] if self.source_lang else self.target_langs
+
+    def public(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"audio_before", "opening"})
+
+
+class Hall(BaseModel):
+    """The last of `talks` is open. The languages are those of a talk that names none. The token is stored as a hash."""
+
+    format_version: int = FORMAT_VERSION
+    token_hash: str
+    source_lang: str | None
+    target_langs: list[str]
+    talks: list[TalkInfo]
+
+    def accepts(self, tokens: list[str]) -> bool:
+        return any(compare_digest(hash_of(token), self.token_hash) for token in tokens)
+
+    def find(self, talk: int) -> TalkInfo | None:
+        return next((info for info in reversed(self.talks) if info.talk == talk), None)
+
+    def usual_targets(self, source_lang: str | None) -> list[str]:
+        """Those who follow the hall's usual language need a translation when a talk is in another."""
+        usual = self.source_lang
+        if not self.target_langs or usual is None or (source_lang and is_same_language(usual, source_lang)):
+            return self.target_langs
+        return [*self.target_langs, usual]
+
+
 class LogEntry(BaseModel):
-    """What the speaker sent, the words that came of it, and where the talk then stood: all stored at once.
+    """What the speaker sent, the words that came of it, and where the talk then stood, or else one other change.
 
     Args:
         time: Seconds since 1970.
+        position: None if it is as before.
+        joins: A connection takes the talk over. No earlier one may add words after this.
+        leaves: That connection has closed.
+        about: The talk's language has been detected.
+        ending: Somebody asks for this talk next. The speaker finishes what was said first.
+        next: The talk is over, and this one follows.
+        corrections: By sentence, its new text in each language. Empty texts withdraw it.
+        has_new_terms: The speaker must read the room's terms again.
     """
 
     time: float
     messages: list[dict[str, Any]] = []
     words: dict[str, list[StoredWord]] = {}
-    position: Position = Position()
+    position: Position | None = None
+    joins: str | None = None
+    leaves: bool = False
+    about: TalkInfo | None = None
+    ending: TalkInfo | None = None
+    next: TalkInfo | None = None
+    corrections: dict[int, dict[str, str]] = {}
+    has_new_terms: bool = False
+
+    def as_record(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode()
 
 
-def as_record(item: Room | LogEntry) -> bytes:
-    return item.model_dump_json(exclude_defaults=isinstance(item, LogEntry)).encode()
+def hash_of(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -5,6 +5,7 @@ gives others, because the model or the policy has changed, the stored words are 
 a second time.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from laf_hf.serve.protocol import LoggedMessage, captioning
@@ -22,29 +23,45 @@ NewTalk = Callable[[Start, Texts], Work[Talk]]
 
 
 def resumed(
-    new_talk: NewTalk, source_lang: str, entries: Sequence[LogEntry]
-) -> Work[tuple[Talk, list[Caption], Texts]]:
-    """The talk, the captions of its open sentence so far, and the words of that sentence which are stored already."""
-    end = entries[-1].position if entries else Position()
+    new_talk: NewTalk, source_lang: str, records: Sequence[bytes], end: Position
+) -> Work[tuple[Talk, list[Caption], Counter[str]]]:
+    """The talk, the captions of its open sentence so far, and how many of those are stored already in each language."""
+    # Whole messages are pushed again, from far enough back for repair to forget where it began.
+    entries, pushed_before = _entries_since(records, end.sentence_start - _CONTEXT)
     stored: dict[str, list[str]] = {}
-    shown = 0
+    shown = last = 0
     for lang, words in (item for entry in entries for item in entry.words.items()):
         stored.setdefault(lang, []).extend(word.text for word in words if word.sentence >= end.sentence)
         if lang == source_lang:
             shown = max([shown, *(word.place for word in words if word.sentence < end.sentence)])
-    # Whole messages are pushed again, from far enough back for repair to forget where it began.
-    earlier = [entry for entry in entries if entry.position.pushed <= end.sentence_start - _CONTEXT]
-    context = end.sentence_start - (earlier[-1].position.pushed if earlier else 0)
-    start = Start(end.sentence, end.sentence_start, shown, end.audio_heard / RATE, context)
-    messages = [LoggedMessage(**fields) for entry in entries[len(earlier) :] for fields in entry.messages]
+            last = max([last, *(word.place for word in words)])
+    start = Start(end.sentence, end.sentence_start, shown, end.audio_heard / RATE, end.sentence_start - pushed_before)
+    messages = [LoggedMessage(**fields) for entry in entries for fields in entry.messages]
     talk = yield from new_talk(start, {})
     found = yield from _replayed(talk, messages)
-    if any([word.text for word in found if word.lang == lang][: len(said)] != said for lang, said in stored.items()):
+    if not all(_begins_with(found, lang, said) for lang, said in stored.items() if lang != source_lang):
         talk.close()
         talk = yield from new_talk(start, stored)
         found = yield from _replayed(talk, messages)
     talk.take_notices()  # the speaker has had them
-    return talk, found, stored
+    counts = Counter({lang: len(said) for lang, said in stored.items()})
+    if not _begins_with(found, source_lang, stored.get(source_lang, ())):  # a new replacement may change their number
+        counts[source_lang] = sum(word.lang == source_lang and word.source_span[1] <= last for word in found)
+    return talk, found, counts
+
+
+def _entries_since(records: Sequence[bytes], place: int) -> tuple[list[LogEntry], int]:
+    """Those after the last that left at most so many source words, and how many that left."""
+    entries: list[LogEntry] = []
+    for entry in map(LogEntry.model_validate_json, reversed(records)):
+        if entry.position is not None and entry.position.pushed <= place:
+            return entries[::-1], entry.position.pushed
+        entries.append(entry)
+    return entries[::-1], 0
+
+
+def _begins_with(captions: Sequence[Caption], lang: str, said: Sequence[str]) -> bool:
+    return [word.text for word in captions if word.lang == lang][: len(said)] == list(said)
 
 
 def _replayed(talk: Talk, messages: Sequence[LoggedMessage]) -> Work[list[Caption]]:
