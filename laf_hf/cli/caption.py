@@ -248,4 +248,6 @@ def _parse(argv: list[str]) -> Namespace:
         raise InputError("subtitles in several languages need --output-dir")
     if args.sample_rate not in RATES:
         raise InputError(f"--sample-rate must be from {RATES[0]} to {RATES[-1]}, not {args.sample_rate}")
+    for kind in map(resolve_name, OUTPUTS):
+        kind.check(args)
     return args

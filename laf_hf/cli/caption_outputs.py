@@ -35,6 +35,7 @@ OUTPUTS = [
     "laf_hf.cli.caption_outputs:JsonLines",
     "laf_hf.cli.caption_outputs:Subtitles",
     "laf_hf.cli.caption_outputs:SubtitleFiles",
+    "laf_hf.cli.caption_meetings:Meetings",
 ]
 
 
@@ -48,6 +49,10 @@ class Output(ABC):
     @staticmethod  # noqa: B027
     def add_flags(parser: ArgumentParser) -> None:
         """Those of its own."""
+
+    @staticmethod  # noqa: B027
+    def check(args: Namespace) -> None:
+        """Refuse bad flags, before any model is loaded."""
 
     @staticmethod
     @abstractmethod

@@ -18,6 +18,7 @@ from pydantic import AnyHttpUrl, BaseModel, Field, ValidationError
 
 from laf_hf.backends.native.runtime import NativeRuntime
 from laf_hf.backends.runtime import Runtime
+from laf_hf.cli.caption_meetings import add_meeting_hosts
 from laf_hf.cli.parser import add_asr, add_options, add_policy, load_targets, loading_options, model_parser
 from laf_hf.errors import InputError
 from laf_hf.loading.runtimes import by_target, glossaries_for
@@ -76,7 +77,7 @@ def run(argv: list[str]) -> None:
         (service.source_lang if is_known else None) if translates else language_tag("--source-lang", args.source_lang)
     )
     targets = service.default_targets if translates else []
-    options = RoomOptions(source, targets, args.keep_days or _KEEP_DAYS, args.public_url)
+    options = RoomOptions(source, targets, args.keep_days or _KEEP_DAYS, args.public_url, args.allow_meeting_host)
     if recogniser is not None:
         recogniser.listen(source, ())  # it refuses a language that it does not know
     _allow_many_sockets()
@@ -180,6 +181,7 @@ def _parse(argv: list[str]) -> tuple[Namespace, Limits]:
     parser.add_argument("--tls-cert", metavar="FILE", help="speak HTTPS with this PEM certificate")
     parser.add_argument("--tls-key", metavar="FILE", help="its key, if that is not in the same file")
     parser.add_argument("--allow-origin", nargs="+", action="extend", default=[], metavar="URL", help="other pages")
+    add_meeting_hosts(parser)
     text = "threads that decode (default: 2 for a pretrained translator on a CPU with several cores, otherwise 1)"
     parser.add_argument("--lanes", type=int, metavar="N", help=text)
     for name, limit in Limits.model_fields.items():

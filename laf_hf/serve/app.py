@@ -27,6 +27,7 @@ from laf_hf.serve.protocol import (
     translating,
 )
 from laf_hf.serve.responses import PAGES, PageFiles, page, read_body, refusal_response, while_connected
+from laf_hf.serve.rooms.forwarding import Forwarding
 from laf_hf.serve.rooms.organiser_routes import organiser_routes
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.routes import room_routes
@@ -41,12 +42,19 @@ _UNREAD_FACTOR = 4  # a message this far past the limit closes its connection un
 
 
 def create_app(service: Service, access: Access, rooms: Rooms) -> FastAPI:
-    app = FastAPI(openapi_url=None, lifespan=rooms.running)  # its documentation pages come from a CDN
+    forwarding = Forwarding(rooms)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with rooms.running(), forwarding.running():
+            yield
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan)  # its documentation pages come from a CDN
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
     app.add_middleware(CORSMiddleware, allow_origins=access.origins, allow_methods=methods, allow_headers=["*"])
     app.mount("/page", PageFiles(directory=PAGES))
     app.include_router(room_routes(rooms, access))
-    app.include_router(organiser_routes(rooms, access))
+    app.include_router(organiser_routes(rooms, access, forwarding))
 
     @app.exception_handler(Refusal)
     async def refuse(_: object, refusal: Refusal) -> Response:

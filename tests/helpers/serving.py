@@ -22,7 +22,7 @@ from laf_hf.policies import WaitK
 from laf_hf.serve.access import Access
 from laf_hf.serve.app import Server
 from laf_hf.serve.protocol import Limits
-from laf_hf.serve.rooms.rooms import Rooms
+from laf_hf.serve.rooms.rooms import RoomOptions, Rooms
 from laf_hf.serve.rooms.store import open_store
 from laf_hf.serve.service import ServedLanguage, Service
 from laf_hf.source.options import Options
@@ -106,9 +106,11 @@ def served(
     options = Options(glossary=glossary or Glossary())
     translators = translator if isinstance(translator, list) else [translator]
     languages = [ServedLanguage(one, policy or WaitK(3), options) for one in translators]
+    hosts = limits.pop("meeting_hosts", ())
     service = Service(languages, Limits(**limits), recogniser, lanes)
     with TemporaryDirectory() as folder:
-        rooms = Rooms(service, open_store(str(store or f"{folder}/rooms.sqlite"), is_lazy=True))
+        opened = open_store(str(store or f"{folder}/rooms.sqlite"), is_lazy=True)
+        rooms = Rooms(service, opened, RoomOptions(service.source_lang, service.default_targets, meeting_hosts=hosts))
         with running(Server(service, Access("127.0.0.1", key, origins), rooms)) as address:
             address.service, address.rooms = service, rooms
             yield address

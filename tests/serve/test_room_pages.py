@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import tones, toy
 from helpers.browsing import CHROMIUM, PHONE, Line, newest_is_in_view, says, shows, visited
+from helpers.meetings import meeting
 from helpers.serving import ask, served, until
 from playwright.sync_api import expect
 
@@ -30,7 +31,8 @@ WATCH_OVERLAY = """() => { window.seen = new Set(); const [now, start] = [Date.n
 
 @pytest.fixture(scope="module")
 def server(learned):
-    with pytest.MonkeyPatch.context() as patch, served(learned, recogniser=tones.install(patch)) as one:
+    hosts = {"meeting_hosts": ["127.0.0.1"]}
+    with pytest.MonkeyPatch.context() as patch, served(learned, recogniser=tones.install(patch), **hosts) as one:
         yield one
 
 
@@ -210,6 +212,24 @@ def test_the_sound_of_another_tab_is_captioned(browser, server):
         says(page, "sharing has ended")
 
 
+def test_a_meetings_failure_shows_until_it_is_over(browser, server):
+    with meeting("teams") as teams, visited(browser, server, "/speak") as page:
+        teams.status = 404
+        open_room(page)
+        page.click("#meetings-card summary")
+        page.fill("#meeting-address", teams.url)
+        page.press("#meeting-address", "Enter")
+        expect(page.locator("#meetings")).to_contain_text("Teams, English")
+        page.fill("#input", "eins zwei\n")
+        shows(page, target=["one two"])
+        says(page, "have not started")
+        teams.status = None
+        shows(page, status="")
+        page.click("#meetings button")
+        shows(page, meetings="")
+        assert teams.lines == ["one two"]
+
+
 def test_a_viewer_chooses_turns_the_phone_and_keeps_their_place(browser, server):
     with server.speaker(room := server.room()) as speaker:
         ask(speaker, text="eins zwei drei vier fünf sechs sieben. " * 30, final=True)
@@ -248,8 +268,8 @@ def test_seven_overlays_work_and_each_word_of_a_burst_is_shown(browser, server):
     with server.speaker(room := server.room()) as speaker:
         ask(speaker, text="neun", final=True)
         with visited(browser, server, path := f"/rooms/{room['room']}?overlay&lang=de", color_scheme="dark") as page:
-            frames = "url => Array.from({length: 6}, () => document.body.appendChild(document.createElement('iframe')).src = url)"
-            page.evaluate(frames, path)
+            for _ in range(6):
+                page.evaluate("url => { document.body.appendChild(document.createElement('iframe')).src = url }", path)
             wait_for(page, lambda: server.rooms.audience.count(room["room"]) == 7)
             expect(page.locator("#lines p")).to_be_in_viewport()
             page.evaluate(WATCH_OVERLAY)

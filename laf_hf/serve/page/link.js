@@ -16,6 +16,7 @@ remember("sessionStorage", "laf-device", null);
 
 export class Link {
   audio = null; // a Microphone, whose frames go out in order with the messages
+  isDown = false; // it has failed, and is trying again
   #on;
   #socket = null;
   #queue = []; // one of these is in flight at a time, so a long paste fills no backlog
@@ -51,6 +52,7 @@ export class Link {
   // For another room, or after a reload.
   restart(messages) {
     this.close();
+    this.isDown = false;
     showProblem("link", "");
     [this.#queue, this.#answered, this.#lastId] = [messages.map((message) => ({ ...message, frame: 0 })), [], 0];
     this.#on.changed();
@@ -125,6 +127,7 @@ export class Link {
 
   #greet(greeting) {
     [this.#greeting, this.#takesOver] = [greeting, false];
+    this.isDown = false;
     const isLost = (message) => message.id > greeting.last_id && message.talk >= greeting.talk;
     this.#queue.unshift(...this.#answered.filter(isLost));
     this.#answered = this.#answered.filter((message) => !isLost(message));
@@ -166,7 +169,8 @@ export class Link {
     this.close();
     this.#on.changed();
     this.#on.lost?.(error);
-    if (FINAL.includes(error.reason)) {
+    this.isDown = !FINAL.includes(error.reason);
+    if (!this.isDown) {
       for (const [, resolve] of this.#finishing.splice(0)) resolve();
       return this.#on.stopped(error);
     }

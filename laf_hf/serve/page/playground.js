@@ -34,6 +34,7 @@ let lengthAware = true;
 let held = []; // words that the room has, and that wait there for their caption
 let tentative = "";
 let unplayed = [];
+let lastPlayed = ".";
 let player = null;
 let recogniser = null;
 
@@ -151,7 +152,7 @@ function stopSample() {
   clearInterval(player);
   player = null;
   press("sample", false);
-  const rest = unplayed.splice(0, unplayed.findIndex((word) => FULL_STOP.test(word)) + 1);
+  const rest = FULL_STOP.test(lastPlayed) ? [] : unplayed.splice(0, unplayed.findIndex((word) => FULL_STOP.test(word)) + 1);
   say(rest.join(""), { final: true });
 }
 
@@ -162,9 +163,10 @@ byId("sample").onclick = () => {
   if (player) return stopSample();
   endTyping();
   if (!unplayed.length) unplayed = wordsOf(` ${sample()}`);
+  lastPlayed = ".";
   press("sample", true);
   player = setInterval(() => {
-    say(unplayed.shift());
+    say((lastPlayed = unplayed.shift()));
     if (!unplayed.length) stopSample();
   }, SAMPLE_MS);
 };
@@ -217,7 +219,7 @@ async function settle() {
   if (byId("input").value.trim()) endTyping();
   let isDone = false;
   link.finish().then(() => (isDone = true));
-  const isDown = () => byId("status").classList.contains("problem");
+  const isDown = () => link.isDown || !link.isWanted;
   while (!isDone && !isDown()) await sleep(50);
   const last = isDone && kept.room && (await request(`rooms/${kept.room.room}/languages`).catch(() => null));
   while (last && watcher && watcher.lastId < last.last_id && !isDown()) await sleep(50);
@@ -267,7 +269,7 @@ link.restart([...(kept.waiting ?? [])]);
 addEventListener("pagehide", save);
 document.addEventListener("visibilitychange", save); // a phone may end a hidden page without a word
 setInterval(() => {
-  if (byId("status").classList.contains("problem") && link.isWanted && !link.isOpen) showBadge("offline", "No connection");
+  if (link.isDown) showBadge("offline", "No connection");
   else showBadge(...(watcher?.state[0] === "live" ? ["live", "Live"] : ["waiting", offer ? "Ready" : "Connecting"]));
 }, 250);
 // A room is opened only for the first word.

@@ -5,6 +5,7 @@ import { byId, checkKey, element, guarded, languageName, option, press, recall, 
 import { setText, showBadge, showNote, showProblem, sleep, talkName } from "./dom.js";
 import { Watcher } from "./events.js";
 import { device, Link, waitingText } from "./link.js";
+import { loadMeetings, offerMeetingsIn } from "./meetings.js";
 import { Microphone, SHARED } from "./microphone.js";
 import { ask, forgetRoom, known, path, room, setRoom } from "./room.js";
 import { loadTalks, showLinks } from "./sharing.js";
@@ -31,6 +32,7 @@ let offer = null;
 let watcher = null;
 let status = {};
 let heardAt = 0;
+let typedAt = 0;
 let noticeTimer = null;
 let wasListening = false; // when another device turned out to have the room
 
@@ -62,15 +64,19 @@ const link = new Link({
 const microphone = (link.audio = new Microphone(() => link.pump()));
 
 // Viewers get no drafts, so none is asked for.
-const endTyping = watchTyping(byId("input"), ({ tentative, ...fields }) => Object.keys(fields).length && link.send(fields));
+const endTyping = watchTyping(byId("input"), ({ tentative, ...fields }) => {
+  typedAt = Date.now();
+  if (Object.keys(fields).length) link.send(fields);
+});
 
 function showState() {
   if (!watcher) return;
   const isElsewhere = status.device && status.device !== device;
-  if (link.isWanted && !link.isOpen && byId("status").classList.contains("problem")) showBadge("offline", "No connection");
+  if (link.isDown) showBadge("offline", "No connection");
   else if (!microphone.isOn) {
     const [state, text] = watcher.state;
-    if (state !== "waiting" || !watcher.isConnected || isCorrecting || isElsewhere) showBadge(state, text);
+    const isTyping = state === "live" && typedAt > heardAt;
+    if (isTyping || isElsewhere || isCorrecting || !watcher.isConnected) showBadge(state, text);
     else showBadge("waiting", "Not listening");
   } else if (Date.now() - heardAt > SILENCE_MS) showBadge("warning", "No sound");
   else if (microphone.secondsBehind > FAR_BEHIND) showBadge("warning", "Falling behind");
@@ -92,6 +98,7 @@ function showTalk(talk, isNew) {
   document.body.classList.toggle("alone", !targets.length);
   showLinks(offer.public_url, target);
   offerTermsFor(targets);
+  offerMeetingsIn(targets);
   loadTalks().catch(() => {}); // the watcher tells of a lost connection
   return { target, source: targets.length ? "source" : null };
 }
@@ -104,6 +111,7 @@ async function poll() {
   showProblem("token", "");
   setText("viewers", status.viewers ? `${status.viewers} reading` : "");
   if (before.talk !== status.talk || before.terms_changes !== status.terms_changes) await loadTerms();
+  await loadMeetings();
 }
 
 function enter(next) {
@@ -126,7 +134,7 @@ function leave() {
   link.restart([]);
   clearTalks();
   showNote("");
-  showProblem("token", "");
+  for (const kind of ["token", "meetings", "microphone", "message"]) showProblem(kind, "");
   for (const id of ["room", "badge", "lost", "suggestion", "take-over"]) byId(id).hidden = true;
   for (const id of ["setup", "listen"]) byId(id).hidden = false;
   setText("title", "Caption a hall");

@@ -11,6 +11,7 @@ from laf_hf.serve.protocol import Correction, NewTalk, Parsed, Refusal, SpeakerS
 from laf_hf.serve.responses import private, read_body
 from laf_hf.serve.rooms.corrections import correct
 from laf_hf.serve.rooms.ending import next_talk
+from laf_hf.serve.rooms.forwarding import Forwarding, NewMeeting
 from laf_hf.serve.rooms.languages import code_for
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.routes import number_in, qr_code_of, talk_in
@@ -20,7 +21,7 @@ from laf_hf.serve.rooms.terms import TermChanges
 _MOST_CONNECTIONS = 8  # to speak in one room. Only one can, so more would just take other rooms' places
 
 
-def organiser_routes(rooms: Rooms, access: Access) -> APIRouter:
+def organiser_routes(rooms: Rooms, access: Access, forwarding: Forwarding) -> APIRouter:
     router = APIRouter(prefix="/rooms/{name}")
     service = rooms.service
     connections: dict[str, set[int]] = {}
@@ -93,6 +94,21 @@ def organiser_routes(rooms: Rooms, access: Access) -> APIRouter:
         add, remove = (terms.renamed(partial(code_for, service)) for terms in (asked.add, asked.remove))
         async with rooms.turn(name, "terms"):
             return private((await rooms.change_terms(name, add, remove)).model_dump())
+
+    @router.get("/meetings")
+    async def meetings(name: str, request: Request) -> Response:
+        await check(name, request)
+        return private({"meetings": await forwarding.listed(name)})
+
+    @router.post("/meetings")
+    async def add_meeting(name: str, request: Request) -> Response:
+        return private(await forwarding.add(name, await checked_body(NewMeeting, name, request)))
+
+    @router.delete("/meetings/{key}")
+    async def remove_meeting(name: str, key: str, request: Request) -> Response:
+        await check(name, request)
+        await forwarding.remove(name, key)
+        return Response(status_code=204)
 
     @router.get("/status")
     async def status(name: str, request: Request) -> Response:

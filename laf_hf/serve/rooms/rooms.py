@@ -5,7 +5,7 @@ import re
 import secrets
 import string
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
@@ -40,19 +40,21 @@ class RoomOptions(NamedTuple):
         source_lang: None is detected.
         keep_days: Also the most that a room may ask for.
         public_url: The server's address for viewers, if the speaker reaches it by another.
+        meeting_hosts: Those that captions may be posted to, besides the platforms' own.
     """
 
     source_lang: str | None
     target_langs: list[str]
     keep_days: float = 7
     public_url: str | None = None
+    meeting_hosts: Sequence[str] = ()
 
 
 class Rooms:
-    def __init__(self, service: Service, store: Store, options: RoomOptions | None = None) -> None:
+    def __init__(self, service: Service, store: Store, options: RoomOptions) -> None:
         self.service = service
         self.store = store
-        self.options = options or RoomOptions(service.source_lang, service.default_targets)
+        self.options = options
         self.documents = Documents(store)
         self.audience = Audience(service)
         self._logs: dict[tuple[str, int], TalkLog] = {}
@@ -60,7 +62,7 @@ class Rooms:
         self._drawing = ThreadPoolExecutor(1, "laf-downloads")
 
     @asynccontextmanager
-    async def running(self, _: object = None) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         """For the server's lifetime."""
         tasks = [asyncio.create_task(self._keep_house()), asyncio.create_task(self._keep_viewers())]
         try:
@@ -85,7 +87,7 @@ class Rooms:
         name = "".join(secrets.choice(_LETTERS) for _ in range(_LENGTH))
         token = secrets.token_urlsafe(32)
         usual = targets.target_langs + targets.untranslated
-        hall = Hall(token_hash=hash_of(token), title=title, source_lang=source, target_langs=usual, talks=[talk])
+        hall = Hall(token_hash=hash_of(token), source_lang=source, target_langs=usual, talks=[talk])
         most = service.limits.max_rooms
         if not await self.store.create(name, hall.model_dump_json().encode(), days * DAY, most):
             raise Refusal("full", f"the store has its {most} rooms: delete one, or raise --max-rooms")

@@ -33,6 +33,7 @@ def room_routes(rooms: Rooms, access: Access) -> APIRouter:
     @router.get("/languages")
     async def languages() -> Response:
         offer: dict[str, Any] = rooms.options._asdict() | {"takes_audio": service.recogniser is not None}
+        del offer["meeting_hosts"]
         model = hash_of(str(service.first.translator.runtime.name))[:8]  # its name may be a path
         offer |= {"pairs": list(service.pairs), "model": model, "setting": setting_name(service.first.policy)}
         return private(offer | {"needs_key": access.key is not None, "notices": MEANINGS})

@@ -21,7 +21,7 @@ from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.talk_log import TalkLog
 from laf_hf.text.languages import choose_language
 
-_SOURCE = "source"  # stands for each talk's own language
+SOURCE = "source"  # stands for each talk's own language
 _COMMENT = b":\n\n"
 
 
@@ -43,7 +43,7 @@ async def wish_of(rooms: Rooms, name: str, client: HTTPConnection) -> Wish:
     if len(asked) > MOST_TARGETS + 1 or any(len(code) > 40 for code in asked):
         raise Refusal("invalid", "lang must be a language's code, and each is needed only once")
     known = list(dict.fromkeys(code for info in hall.talks for code in info.languages + info.untranslated))
-    if hall.talks[-1].source_lang and not all(code == _SOURCE or _chosen(code, tuple(known)) for code in asked):
+    if hall.talks[-1].source_lang and not all(code == SOURCE or _chosen(code, tuple(known)) for code in asked):
         raise Refusal("invalid", f"lang must be one of this room's: {', '.join(known)}")
     return Wish(name, asked, int(last) if last else None, hall.accepts(offered_tokens(client)))
 
@@ -51,7 +51,7 @@ async def wish_of(rooms: Rooms, name: str, client: HTTPConnection) -> Wish:
 def languages_in(info: TalkInfo, asked: Sequence[str]) -> Languages:
     """Those of a talk that are meant. By default that is the first target, or the source if there is none."""
     known = tuple(info.languages)
-    found = (info.source_lang if code == _SOURCE else _chosen(code, known) for code in asked)
+    found = (info.source_lang if code == SOURCE else _chosen(code, known) for code in asked)
     return frozenset(filter(None, found) if asked else (info.target_langs or known)[:1])
 
 

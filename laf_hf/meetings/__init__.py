@@ -1,0 +1,1 @@
+"""Sending captions to Zoom, Teams and YouTube."""
