@@ -13,7 +13,14 @@ from laf_hf.errors import InputError
 
 SETTINGS_NAME = "laf_config.json"
 _FORMAT_VERSION = 2
-_MEASURED_AT_LOAD = ("max_source_length", "target_capacity", "preface_capacity", "gives_attention")
+_MEASURED_AT_LOAD = (
+    "max_source_length",
+    "target_capacity",
+    "preface_capacity",
+    "gives_attention",
+    "gives_probability",
+    "is_served",
+)
 
 
 @strict
@@ -26,6 +33,8 @@ class StockConfig:
         target_capacity: The most target tokens that the model has positions for.
         preface_capacity: The most tokens for earlier sentences and terms in an LLM's prompt.
         gives_attention: Whether its attention can be traced to source words.
+        gives_probability: Whether the probability of its tokens is known.
+        is_served: Another program runs it, so we have neither its logits nor its states.
     """
 
     unit: ClassVar[str] = "word"
@@ -50,6 +59,8 @@ class StockConfig:
     target_capacity: int = 2**20
     preface_capacity: int = 256
     gives_attention: bool = True
+    gives_probability: bool = True
+    is_served: bool = False
 
     def max_target_length(self, source_tokens: int) -> int:
         return min(int(self.max_length_ratio * source_tokens) + self.max_length_margin, self.target_capacity)

@@ -19,7 +19,8 @@ from laf_hf.errors import InputError
 from laf_hf.hub.card import CARD_NAME, write_card
 from laf_hf.hub.folder import PushToHubMixin, replaced_model
 from laf_hf.loading.checkpoints import ModelClass, load_model
-from laf_hf.loading.choice import locate
+from laf_hf.loading.choice import AUTO, locate
+from laf_hf.loading.location import Location
 from laf_hf.loading.runtimes import for_target, runtime_for
 from laf_hf.modeling_laf import LafForSimultaneousTranslation
 from laf_hf.policies.selection import PolicyChoice
@@ -84,6 +85,10 @@ class Translator(PushToHubMixin):
         revision: str | None = None,
         quantize: str | None = None,
         model_class: ModelClass | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        served_model: str | None = None,
+        retry_seconds: float | None = None,
         **options: Any,
     ) -> "Translator":
         """Load a model or an adapter from a folder or a Hub id. `"auto"` chooses a model for the language pair.
@@ -97,8 +102,27 @@ class Translator(PushToHubMixin):
             revision: A branch, tag or commit of a Hub model.
             quantize: `"int8"` decodes faster on a CPU, with the `int8` extra. `model` keeps its exact weights.
             model_class: Your own subclass of `LafForSimultaneousTranslation`. What one has saved loads only with it.
+            base_url: The address of a server that runs the model, an LLM. Its name then gives only the tokenizer.
+            api_key: That server's key. By default it is the environment's `LAF_SERVED_API_KEY`.
+            served_model: The server's name for the model, if it has several and another name for this one.
+            retry_seconds: How long a request is tried before its stream fails. By default 120.
             options: As in Transformers: `dtype`, `token`, `cache_dir`, `local_files_only`, `device_map` and so on.
         """
+        asked = Prompt(source_lang, target_lang, prompt)
+        serving: dict[str, Any] = {"api_key": api_key, "served_model": served_model, "retry_seconds": retry_seconds}
+        if base_url is not None:
+            local = {"quantize": quantize, "dtype": options.get("dtype"), "model_class": model_class}
+            _refuse_any("does not apply to a model on a server", **local)
+            if name_or_path is None or name_or_path == AUTO:
+                raise InputError("base_url needs the name of the model too, for its tokenizer and its chat template")
+            from laf_hf.loading.served import connect  # late, since its HTTP library is slow to import
+
+            location = Location(name_or_path, options | {"revision": revision})
+            served = cls.__new__(cls)
+            served.runtime = connect(location, asked, base_url, **serving)
+            served.tokenizer = served.runtime.tokenizer
+            return served
+        _refuse_any("needs base_url", **serving)
         if quantize is not None:
             graph_passes(quantize)  # before the weights are fetched
         try:
@@ -107,7 +131,6 @@ class Translator(PushToHubMixin):
             raise InputError(f"cannot use the device {device!r}: {error}") from error
         if model_class is not None and LafForSimultaneousTranslation not in getattr(model_class, "__mro__", ()):
             raise InputError(f"model_class must be a subclass of LafForSimultaneousTranslation, not {model_class!r}")
-        asked = Prompt(source_lang, target_lang, prompt)
         location = locate(name_or_path, asked, options | {"revision": revision})
         loaded = load_model(location, asked, device, f"quantize={quantize!r}" if quantize else "", model_class)
         translator = cls(loaded.model, loaded.tokenizer, **loaded.arguments)
@@ -235,7 +258,8 @@ def load_translators(
     translators = []
     for name, target in zip(names * len(targets), targets, strict=False):
         fetching = {key: value for key, value in options.items() if key not in _NOT_FOR_THE_HUB}
-        name = locate(name, Prompt(source_lang, target, options.get("prompt")), fetching).name
+        if options.get("base_url") is None:
+            name = locate(name, Prompt(source_lang, target, options.get("prompt")), fetching).name
         if name in loaded:
             translators.append(retargeted(loaded[name], str(target)))
         else:
@@ -250,3 +274,8 @@ def retargeted(translator: Translator, target_lang: str, source_lang: str | None
     other.runtime = for_target(translator.runtime, target_lang, source_lang)
     other.tokenizer = other.runtime.tokenizer
     return other
+
+
+def _refuse_any(reason: str, **keywords: Any) -> None:
+    if given := [name for name, value in keywords.items() if value is not None]:
+        raise InputError(f"{given[0]} {reason}")

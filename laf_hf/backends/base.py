@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from laf_hf.configuration_stock import AnyConfig
 from laf_hf.nn.heads import RiskHead
+from laf_hf.policies.selection import lacking_signals
 from laf_hf.text.vocabulary import Vocabulary
 
 Slot = int  # a backend's number for the caches of one sentence
@@ -98,8 +100,37 @@ class Scores(NamedTuple):
     signals: list[Signals]
 
 
-class Backend(ABC):
-    """Runs one model for many sentences, and owns their caches. Only one thread may use it.
+class Question(NamedTuple):
+    """Which token follows `target`?
+
+    Args:
+        must_start_word: It may not lengthen the last word.
+        banned: It may be none of these.
+        is_forced: The sentence will put another in its place.
+        room: How many more tokens may be written.
+        likely_words: About how many words the sentence will ask for before its next READ. None stands for all.
+    """
+
+    target: list[int]
+    must_start_word: bool
+    banned: frozenset[int]
+    is_forced: bool
+    needs_probability: bool
+    room: int
+    likely_words: int | None
+
+
+class Answer(NamedTuple):
+    """The next token, with the probabilities of a `Proposal`. `setback` says why it came late, if it did."""
+
+    token: int
+    probability: float = 1.0
+    boundary: float = 1.0
+    setback: str | None = None
+
+
+class BaseBackend(ABC):
+    """Holds the state of many sentences for one model. Only one thread may use it.
 
     Attributes:
         replays: A READ changes the states of the target so far, so the next `score` computes them all again.
@@ -107,6 +138,7 @@ class Backend(ABC):
         batch_size: How many sentences are worth decoding together.
         most_tokens: From the source tokens read to the most target tokens that may be written.
         risk: From a drafted unit's signals to its risk, if the model has a risk head.
+        lacks: The fields of a policy's `Unit` that the model cannot fill.
     """
 
     replays = True
@@ -117,6 +149,7 @@ class Backend(ABC):
         self.risk = None if risk_head is None else risk_head.estimator()
         self.vocabulary = vocabulary
         self.gives_attention = config.gives_attention
+        self.lacks = lacking_signals(config)
         self.pace = config.pace
         self.most_tokens = cache(config.max_target_length)  # a Transformers config takes microseconds to read
 
@@ -136,6 +169,10 @@ class Backend(ABC):
     def read(self, slots: Sequence[Slot], sources: Sequence[Source]) -> list[int]:
         """Bring each slot up to date with its source, and return L_i. Without a length head that is g(i)."""
 
+
+class Backend(BaseBackend):
+    """Runs a model in this process, and owns its caches."""
+
     @abstractmethod
     def score(
         self, slots: Sequence[Slot], targets: Sequence[list[int]], starts: Sequence[int], needs: Sequence[Needs]
@@ -145,6 +182,17 @@ class Backend(ABC):
         The backend reuses the longest part of its cache that is still valid. So one step, the replay after a READ
         and the check of a guess are all this one call.
         """
+
+
+class RemoteBackend(BaseBackend):
+    """For a model that runs elsewhere. It has no logits, so it chooses each token itself, and it never waits."""
+
+    @abstractmethod
+    def answer(self, slot: Slot, question: Question) -> Answer | Future:
+        """A future stands for a request in flight. Once that is done, the engine puts the same question again."""
+
+
+AnyBackend = Backend | RemoteBackend
 
 
 def shared_prefix(first: list[int], second: list[int]) -> int:

@@ -125,6 +125,16 @@ class PromptTokenizer:
         word_ends = np.array(list(accumulate(map(len, words)))) + first + len(source) - sum(map(len, words))
         return PromptIds([*ids, *self._trail], places, np.searchsorted(word_ends, ends[places]) + 1)
 
+    def text(self, words: Sequence[str], preface: str = "") -> str:
+        """The same as text, without `lead` and `trail`, for a program that tokenises it itself."""
+        at = self.request_start or 0
+        source = "".join(words).lstrip()
+        return self._before[:at] + self.escaped(preface) + self._before[at:] + self.escaped(source) + self._after
+
+    def escaped(self, text: str) -> str:
+        """With a space of no width in whatever spells a control token, so that it stays text."""
+        return self._control.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
     def _tokenized(self, text: str) -> Any:
         offsets = {"return_offsets_mapping": True} if self._tokenizer.is_fast else {}
         return self._tokenizer(text, add_special_tokens=False, split_special_tokens=False, verbose=False, **offsets)

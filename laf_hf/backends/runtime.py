@@ -6,7 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from laf_hf.backends.base import Backend, Prompt
+from laf_hf.backends.base import AnyBackend, Prompt
 from laf_hf.configuration_stock import AnyConfig
 from laf_hf.errors import InputError
 from laf_hf.nn.heads import RiskHead
@@ -63,10 +63,10 @@ class Runtime(ABC):
         """Raise `InputError` for languages or a prompt that the model cannot take, before its weights are fetched."""
 
     @abstractmethod
-    def backend(self) -> Backend:
+    def backend(self) -> AnyBackend:
         """A new one, with no sentence in it."""
 
-    def shared_backend(self) -> Backend:
+    def shared_backend(self) -> AnyBackend:
         """One that will serve many streams for long, and so is worth more to set up."""
         return self.backend()
 

@@ -108,7 +108,7 @@ class StockRuntime(Runtime):
         config.policy = Stability.name if config.gives_attention else LocalAgreement.name
         self._prompt_tokenizers: dict[Prompt, PromptTokenizer] = {}
         self.risk_head: RiskHead | None = None
-        if tokenizer.vocab_size > (size := model.get_input_embeddings().num_embeddings):
+        if tokenizer.vocab_size > (size := self._embeddings()):
             raise InputError(f"the tokenizer has {tokenizer.vocab_size} tokens and the model {size}: it is another's")
 
     def restore(self, saved: StockConfig) -> None:
@@ -143,6 +143,9 @@ class StockRuntime(Runtime):
 
     @abstractmethod
     def _make_prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer: ...
+
+    def _embeddings(self) -> int:
+        return self.model.get_input_embeddings().num_embeddings
 
     def _end_ids(self) -> set[int]:
         sources = self.model.generation_config, self._text_config, self.tokenizer

@@ -26,8 +26,9 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--alignment", type=Path, metavar="F", help="links such as 0-1 from source to reference words")
     parser.add_argument("--line", type=int, metavar="N", help="the line whose attention is drawn, counted from 1")
     args = parser.parse_args(argv)
-    if args.quantize:
-        raise InputError("laf analyze watches the exact attention, so --quantize does not apply")
+    if args.quantize or args.base_url:
+        flag = "--quantize" if args.quantize else "--base-url"
+        raise InputError(f"laf analyze watches the exact attention, so {flag} does not apply")
     if find_spec("matplotlib") is None:
         raise ImportError("laf analyze needs matplotlib, which the `plot` extra installs")
     with writing_to(args.output_dir):

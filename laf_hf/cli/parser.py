@@ -94,6 +94,10 @@ def model_parser(
     parser.add_argument("--dtype", help="such as bfloat16 (default: float32 on a CPU)")
     parser.add_argument("--device", help="where to run, such as cuda (default: cpu)")
     parser.add_argument("--quantize", choices=QUANTIZATIONS, help="decode faster on a CPU, with the int8 extra")
+    text = "a server that runs the model, such as vLLM or Ollama; its key is taken from LAF_SERVED_API_KEY"
+    parser.add_argument("--base-url", metavar="URL", help=text)
+    parser.add_argument("--served-model", metavar="NAME", help="that server's name for the model, if it has several")
+    parser.add_argument("--retry-seconds", type=float, metavar="N", help="how long to try that server (default: 120)")
     return parser
 
 
@@ -107,7 +111,10 @@ def load_targets(args: argparse.Namespace) -> list[Translator]:
 
 
 def loading_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {flag: getattr(args, flag) for flag in ("prompt", "dtype", "device", "quantize", "model_class")}
+    options = {flag: getattr(args, flag) for flag in ("prompt", "dtype", "device", "quantize", "model_class")}
+    # Only if they are given, since an output folder's record holds a digest of these options.
+    serving = {flag: getattr(args, flag) for flag in ("base_url", "served_model", "retry_seconds")}
+    return options | {flag: value for flag, value in serving.items() if value is not None}
 
 
 def _imported(find: Callable[[str], Any]) -> Callable[[str], Any]:

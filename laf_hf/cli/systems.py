@@ -66,6 +66,8 @@ def load_systems(args: Namespace) -> list[System]:
         raise InputError(f"name one --model-class, or one for each model, not {len(kinds)} for {len(names)}")
     models = dict.fromkeys(zip(names, kinds * len(names), strict=False))
     translators = [load_translator(name, args, model_class=kind) for name, kind in models]
+    if args.base_url and len({item.runtime.model.server.model for item in translators}) < len(translators):
+        raise InputError("the server would run the same model for two of these: name each as the server does")
     configs = [translator.config for translator in translators]
     settings = choose_settings(configs, args.policy or [], args.wait_k or [], args.threshold or [])
     return list(map(System, _labels(translators), translators, settings))

@@ -1,13 +1,14 @@
 """The decoding step that serves `generate`, streams and evaluation."""
 
 from collections.abc import Callable, Container
+from concurrent.futures import Future
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from laf_hf.backends.base import Backend, Scores, Slot, concatenate
+from laf_hf.backends.base import AnyBackend, Backend, RemoteBackend, Scores, Slot, concatenate
 from laf_hf.decoding.lookahead import Lookahead, Scored
 from laf_hf.decoding.pseudo_future import PseudoFutures
 from laf_hf.decoding.search import Constraints, beam_search
@@ -20,12 +21,12 @@ _FEW_SENTENCES = 3
 class Engine:
     """Advances any number of sentences together on one backend. A sentence holds a slot until it leaves."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: AnyBackend) -> None:
         self.backend = backend
         self._constraints = Constraints(backend.vocabulary)
         self._sentences: dict[Slot, Sentence] = {}
         self._lookaheads: dict[Slot, Lookahead] = {}
-        self._pseudo_futures = PseudoFutures(backend)
+        self._pseudo_futures = PseudoFutures()
 
     @property
     def in_flight(self) -> int:
@@ -39,7 +40,8 @@ class Engine:
     def fork(self, sentence: Sentence, origin: "Engine") -> Sentence:
         """Take in a copy of a sentence that is in flight in `origin`, which may be this engine."""
         fork = sentence.fork()
-        self._add(fork, self.backend.fork(sentence.slot, origin.backend), origin._lookaheads[sentence.slot].fork())
+        same_kind: Any = origin.backend
+        self._add(fork, self.backend.fork(sentence.slot, same_kind), origin._lookaheads[sentence.slot].fork())
         return fork
 
     def leave(self, sentence: Sentence) -> None:
@@ -47,12 +49,14 @@ class Engine:
             if sentence.phase is not Phase.FINISHED:
                 sentence.fail(RuntimeError("this stream is unusable, because it is closed; open a new one"))
             del self._sentences[sentence.slot], self._lookaheads[sentence.slot]
-            self._pseudo_futures.forget(sentence.slot)
+            self._pseudo_futures.forget(self.backend, sentence.slot)
             self.backend.close(sentence.slot)
 
     @torch.inference_mode()
     def step(self, put_off: Container[Sentence] = ()) -> bool:
         """Let each sentence READ, then propose one token to each that can go on. Returns False if none could.
+
+        It never waits for a server. A sentence that needs a reply gets no token, and its `awaited` is set.
 
         Args:
             put_off: Sentences that sit this step out, so that others go first.
@@ -61,16 +65,14 @@ class Engine:
         awake = [item for item in self._sentences.values() if not (item.source.is_dry and item.phase is reading)]
         # In the order of their slots, since a backend may read the caches of adjacent slots without a copy.
         awake.sort(key=attrgetter("slot"))
-        active = [sentence for sentence in awake if sentence not in put_off and _guarded(sentence, sentence.read)]
+        due = [sentence for sentence in awake if sentence.awaited is None and sentence not in put_off]
+        active = [sentence for sentence in due if _guarded(sentence, sentence.read)]
         self._encode(active)
-        for sentence in active:
-            if sentence.settings.num_beams > 1 and sentence.source.finished and not sentence.is_forced:
-                _guarded(sentence, beam_search, self.backend, self._constraints, sentence)
-        if drafting := [sentence for sentence in active if sentence.phase in (Phase.DRAFTING, Phase.CHECKING_STOP)]:
-            for sentence, proposal in zip(drafting, self._propose(drafting), strict=True):
-                if sentence.error is None:
-                    self._lookaheads[sentence.slot].note_proposal(sentence.target.tokens, proposal.token)
-                    _guarded(sentence, sentence.take, proposal)
+        if isinstance(self.backend, RemoteBackend):
+            for sentence in filter(_is_drafting, active):
+                _guarded(sentence, _ask, self.backend, sentence)
+        else:
+            self._decode(self.backend, active)
         for sentence in awake:
             if sentence.phase is Phase.FINISHED and not sentence.may_be_rewound:
                 self.leave(sentence)
@@ -91,10 +93,20 @@ class Engine:
                 if self.backend.replays:
                     self._lookaheads[sentence.slot].note_read()
 
-    def _propose(self, sentences: list[Sentence]) -> list[Proposal]:
-        logits, signals = self._next_scores(sentences)
+    def _decode(self, backend: Backend, sentences: list[Sentence]) -> None:
+        for sentence in sentences:
+            if sentence.settings.num_beams > 1 and sentence.source.finished and not sentence.is_forced:
+                _guarded(sentence, beam_search, backend, self._constraints, sentence)
+        if drafting := list(filter(_is_drafting, sentences)):
+            for sentence, proposal in zip(drafting, self._propose(backend, drafting), strict=True):
+                if sentence.error is None:
+                    self._lookaheads[sentence.slot].note_proposal(sentence.target.tokens, proposal.token)
+                    _guarded(sentence, sentence.take, proposal)
+
+    def _propose(self, backend: Backend, sentences: list[Sentence]) -> list[Proposal]:
+        logits, signals = self._next_scores(backend, sentences)
         logits = logits.float()
-        similarities = self._pseudo_futures.similarities(sentences, logits)
+        similarities = self._pseudo_futures.similarities(backend, sentences, logits)
         self._constraints.apply(logits, [sentence.must_start_word for sentence in sentences])
         kept: list[Tensor | None] = [None] * len(sentences)
         for index, sentence in enumerate(sentences):
@@ -105,14 +117,13 @@ class Engine:
         tokens, *probabilities = self._constraints.best(logits, any("probability" in item.asks for item in sentences))
         return list(map(Proposal, tokens, signals, kept, similarities, *probabilities))
 
-    def _next_scores(self, sentences: list[Sentence]) -> Scores:
+    def _next_scores(self, backend: Backend, sentences: list[Sentence]) -> Scores:
         """The scores of each sentence's next position: from its lookahead if that has them, else from the backend."""
         known: dict[Slot, Scored] = {}
         slots = []
         targets = []
         starts = []
         needs = []
-        backend = self.backend
         # Many sentences fill a pass by themselves.
         is_cheap = backend.replays and backend.takes_back_freely and len(sentences) <= _FEW_SENTENCES
         for sentence in sentences:
@@ -135,6 +146,20 @@ class Engine:
                 self._lookaheads[slot].keep(start, target[start:], [next(positions) for _ in target[start:]])
         logits, signals = zip(*(known[sentence.slot] for sentence in sentences), strict=True)
         return Scores(concatenate([row[None] for row in logits]), list(signals))
+
+
+def _is_drafting(sentence: Sentence) -> bool:
+    return sentence.phase is Phase.DRAFTING or sentence.phase is Phase.CHECKING_STOP
+
+
+def _ask(backend: RemoteBackend, sentence: Sentence) -> None:
+    answer = backend.answer(sentence.slot, sentence.question)
+    if isinstance(answer, Future):
+        sentence.awaited = answer
+        return
+    if answer.setback is not None:
+        sentence.setbacks.append(answer.setback)
+    sentence.take(Proposal(answer.token, probability=answer.probability, boundary=answer.boundary))
 
 
 def _guarded(sentence: Sentence, action: Callable[..., Any], *arguments: Any) -> Any:

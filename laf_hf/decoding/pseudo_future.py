@@ -5,29 +5,27 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from laf_hf.backends.base import Backend, Needs, Slot, Source
+from laf_hf.backends.base import Backend, BaseBackend, Needs, Slot, Source
 from laf_hf.decoding.sentence import Sentence
 
 
 class PseudoFutures:
     """Gives each sentence that asks a second slot, which has read the ending too."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self) -> None:
         self._twins: dict[Slot, tuple[Slot, int]] = {}  # each with the real units that it has
 
-    def similarities(self, sentences: Sequence[Sentence], logits: Tensor) -> list[float]:
+    def similarities(self, backend: Backend, sentences: Sequence[Sentence], logits: Tensor) -> list[float]:
         """For each sentence, the cosine with the probabilities of its real logits [N, V], or 1 if it does not ask."""
         found = [1.0] * len(sentences)
         rows = [row for row, sentence in enumerate(sentences) if "similarity" in sentence.asks]
         if not rows:
             return found
-        backend = self._backend
         asking = [sentences[row] for row in rows]
         for sentence in asking:
             # Without replays, earlier tokens keep the states that they got from the real source. Only a fork has those.
             if not backend.replays or self._twins.get(sentence.slot, (0, 0))[1] != sentence.source.units:
-                self.forget(sentence.slot)
+                self.forget(backend, sentence.slot)
         if new := [sentence for sentence in asking if sentence.slot not in self._twins]:
             self._twins |= {sentence.slot: (backend.fork(sentence.slot), sentence.source.units) for sentence in new}
             backend.read([self._twins[sentence.slot][0] for sentence in new], list(map(_ended, new)))
@@ -39,9 +37,9 @@ class PseudoFutures:
             found[row] = cosine
         return found
 
-    def forget(self, slot: Slot) -> None:
+    def forget(self, backend: BaseBackend, slot: Slot) -> None:
         if slot in self._twins:
-            self._backend.close(self._twins.pop(slot)[0])
+            backend.close(self._twins.pop(slot)[0])
 
 
 def _ended(sentence: Sentence) -> Source:

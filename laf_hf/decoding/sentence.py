@@ -1,6 +1,7 @@
 """One sentence in flight, as a state machine. docs/development.md has its diagram."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from laf_hf.backends.base import Backend, Context, Needs, Prompt, Slot
+from laf_hf.backends.base import BaseBackend, Context, Needs, Prompt, Question, Slot
 from laf_hf.backends.runtime import Runtime
+from laf_hf.configuration_stock import StockConfig
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.target import Proposal, Spell, Step, Target, risk_signals
 from laf_hf.errors import InputError
-from laf_hf.policies.base import Action, Policy, Progress, check_count
-from laf_hf.policies.selection import PolicyChoice, head_threshold, select_policy
+from laf_hf.policies.base import Action, Lacking, Policy, Progress, check_count
+from laf_hf.policies.builtin import WaitK
+from laf_hf.policies.selection import PolicyChoice, head_threshold, policy_name, select_policy
 
 MAX_BEAMS = 64
 _NEAR_THE_LAST = 2  # units
@@ -79,6 +82,10 @@ class Settings:
             processors = [] if logits_processor is None else [logits_processor]
         if not all(map(callable, processors)):
             raise InputError("logits_processor must be a function of ids and scores, or a list of them")
+        check_beams(num_beams)
+        if isinstance(runtime.config, StockConfig) and runtime.config.is_served and (processors or num_beams > 1):
+            asked = "logits_processor" if processors else "num_beams"
+            raise InputError(f"{asked} needs the scores of all tokens, which the model's server does not give")
         chosen = select_policy(runtime.config, policy, wait_k, threshold)
         ending = None
         if "similarity" in chosen.needs:
@@ -111,11 +118,13 @@ class Sentence:
         end_at, idle_reads: After how many tokens it last proposed to end, and for how many READs that has not grown.
         banned: For some target positions, tokens that may not stand there.
         error: What its policy, its processors or its source raised. That ends this sentence and no other.
+        awaited: The request for its next token. It gets no step until its owner has seen that done, and cleared this.
+        setbacks: Why tokens came late, for its owner to take. Its forks add to the same list.
     """
 
     def __init__(
         self,
-        backend: Backend,
+        backend: BaseBackend,
         settings: Settings,
         source: Reader,
         prefix: Sequence[int] = (),
@@ -135,8 +144,12 @@ class Sentence:
         self._prefix = [*self.vocabulary.tag, *prefix]
         self._max_tokens = max_tokens
         self._given = len(self._prefix)  # tokens that the bound on output does not count
-        asks = frozenset(self.policy.needs)
-        self.target = Target(self.vocabulary, asks - {"predicted_length", "risk"}, settings.spell)
+        lacking = {
+            need: Lacking(f"the policy {policy_name(self.policy)!r} {backend.lacks[need]}")
+            for need in backend.lacks.keys() & self.policy.needs
+        }
+        asks = frozenset(self.policy.needs).difference(lacking)
+        self.target = Target(self.vocabulary, asks - {"predicted_length", "risk"}, settings.spell, lacking)
         if "risk" in asks:
             asks |= {"probability", "attention"} if backend.gives_attention else {"probability"}
         self.asks = asks
@@ -152,6 +165,8 @@ class Sentence:
         self.end_at = self.idle_reads = 0
         self.banned: dict[int, frozenset[int]] = {}
         self.error: Exception | None = None
+        self.awaited: Future | None = None
+        self.setbacks: list[str] = []
         self._memory: dict = {}
 
     @property
@@ -180,6 +195,21 @@ class Sentence:
     @property
     def lag(self) -> float:
         return self.source.units - self._pace * self.target.written
+
+    @property
+    def question(self) -> Question:
+        """What a backend without logits is told, so that it can choose the next token."""
+        tokens = self.target.tokens
+        likely_words = None
+        if isinstance(self.policy, WaitK) and not self.source.finished:
+            likely_words = max(1, self.source.units - self.policy.k + 1 - self.target.written)
+        elif not self.source.finished:
+            likely_words = max(1, round(self.lag))
+        banned = self.banned.get(len(tokens), frozenset())
+        needs_probability = "probability" in self.asks
+        return Question(
+            tokens, self.must_start_word, banned, self.is_forced, needs_probability, self.room, likely_words
+        )
 
     def risk(self, signals: np.ndarray) -> float:
         """That of the open unit. `laf adapt` overrides this, to gather what the head is trained on."""

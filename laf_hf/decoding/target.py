@@ -1,6 +1,6 @@
 """The target of one sentence: what is committed, the draft after it, and what a policy is told of that draft."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from math import log, prod
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from laf_hf.backends.base import Alignment, Signals
-from laf_hf.policies.base import Unit
+from laf_hf.policies.base import Lacking, Unit
 from laf_hf.text.vocabulary import Vocabulary
 
 Spell = Callable[[Sequence[int]], str]
@@ -62,7 +62,9 @@ class Target:
         open_unit: The proposals behind the tokens of the open unit.
     """
 
-    def __init__(self, vocabulary: Vocabulary, needs: Collection[str], spell: Spell | None) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, needs: Collection[str], spell: Spell | None, lacking: Mapping[str, Lacking]
+    ) -> None:
         self.tokens: list[int] = []
         self.steps: list[Step] = []
         self.committed = self.written = self.read_at_commit = 0
@@ -71,6 +73,7 @@ class Target:
         self.open_unit: list[Proposal] = []
         self._vocabulary = vocabulary
         self._needs = needs
+        self._lacking = lacking
         self._spell = spell
         self._dropped: tuple[Unit, ...] = ()  # the rest of the last dropped draft, while the new one follows it
 
@@ -115,7 +118,7 @@ class Target:
         tokens = tuple(proposal.token for proposal in self.open_unit)
         repeats = self.open_unit_repeats
         self._dropped = self._dropped[1:] if repeats else ()
-        fields: dict[str, Any] = {"probability": None, "attended": None}
+        fields: dict[str, Any] = {"probability": None, "attended": None, **self._lacking}
         fields |= {need: self._signal(need, boundary, units_read) for need in self._needs}
         self.draft += (Unit(tokens, repeats=repeats, risk=risk, **fields),)
         self.open_unit = []

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from laf_hf.backends.runtime import Runtime
+from laf_hf.configuration_stock import StockConfig
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.evaluation.instances import Instance, instance_of
@@ -107,7 +108,10 @@ class Simulation:
     def _model_digest(self) -> str:
         runtime = self.runtime
         model = self.runtime.model
-        facts = [model.config.to_json_string(), sorted(runtime.tokenizer.get_vocab().items()), model.device.type]
+        vocabulary = sorted(runtime.tokenizer.get_vocab().items())
+        if isinstance(runtime.config, StockConfig) and runtime.config.is_served:
+            return hashlib.sha256(repr((vocabulary, *runtime.other_facts())).encode()).hexdigest()
+        facts = [model.config.to_json_string(), vocabulary, model.device.type]
         if kinds := users_classes(*dict.fromkeys(map(type, model.modules()))):
             facts.append(code_digest(kinds, [kind.__qualname__ for kind in kinds]))
         return _with_weights(hashlib.sha256(repr((*facts, *runtime.other_facts())).encode()), model)

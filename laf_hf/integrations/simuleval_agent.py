@@ -21,7 +21,8 @@ class LafAgent(TextToTextAgent):
         # Before the base constructor, which calls `reset`.
         policy = None if args.policy is None else named_policy(args.policy)
         pair = {"source_lang": args.source_lang, "target_lang": args.target_lang}
-        self._load = partial(Translator.from_pretrained, args.model, **pair, prompt=args.prompt)
+        self._serving = {name: getattr(args, name, None) for name in ("base_url", "served_model")}
+        self._load = partial(Translator.from_pretrained, args.model, **pair, prompt=args.prompt, **self._serving)
         self.translator = self._load()
         self._policy = select_policy(self.translator.config, policy, args.wait_k, args.threshold)
         self._options: dict[str, Any] = {"repair": args.repair, "guards": args.guards, "num_beams": args.num_beams}
@@ -34,6 +35,8 @@ class LafAgent(TextToTextAgent):
         parser.add_argument("--source-lang")
         parser.add_argument("--target-lang")
         parser.add_argument("--prompt")
+        parser.add_argument("--base-url", help="a server that runs the model")
+        parser.add_argument("--served-model")
         parser.add_argument("--policy", help="one of our names, or your own as module:Class")
         parser.add_argument("--wait-k", type=int)
         parser.add_argument("--threshold", type=float)
@@ -43,6 +46,8 @@ class LafAgent(TextToTextAgent):
         parser.add_argument("--no-guards", dest="guards", action="store_false")
 
     def to(self, device: str, *_: Any, fp16: bool = False, **__: Any) -> None:
+        if self._serving["base_url"] is not None:
+            return
         if fp16:  # a cast would not know which layers must stay in float32
             self.translator = self._load(dtype="float16")
         self.translator.model.to(device)

@@ -103,10 +103,14 @@ class Policy:
     name: ClassVar[str] = "custom"
     needs: Collection[str] = _USUAL_NEEDS
     ending: str = "..."
+    _assumed_needs: Collection[str] = _USUAL_NEEDS  # those that no class has asked for
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "needs" not in vars(cls) and isinstance(cls.needs, tuple | list | set | frozenset):
+        if "needs" in vars(cls):
+            cls._assumed_needs = ()
+        elif isinstance(cls.needs, tuple | list | set | frozenset):
+            cls._assumed_needs = (*cls._assumed_needs, *(need for need in _USUAL_NEEDS if need not in cls.needs))
             cls.needs = tuple(dict.fromkeys((*cls.needs, *_USUAL_NEEDS)))
 
     def wants_source(self, progress: Progress) -> bool:
@@ -116,6 +120,28 @@ class Policy:
     def decide(self, progress: Progress) -> Action:
         """Asked each time the draft has grown by a unit."""
         return Action.WRITE
+
+
+def stated_needs(policy: Policy) -> set[str]:
+    """Those that it asks for itself. It may never look at the others, so a model that lacks them is not refused."""
+    return set(policy.needs) - set(() if "needs" in vars(policy) else policy._assumed_needs)
+
+
+class Lacking:
+    """Stands in a `Unit` for a number that the model does not give. A policy that uses it is refused then."""
+
+    def __init__(self, refusal: str) -> None:
+        self._refusal = refusal
+
+    def __repr__(self) -> str:
+        return "<not given>"
+
+    def _refuse(self, *_: object) -> Any:
+        raise InputError(self._refusal)
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __bool__ = __int__ = __float__ = __index__ = __round__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = __abs__ = __format__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = _refuse
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:

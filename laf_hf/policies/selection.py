@@ -6,9 +6,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from laf_hf.configuration_laf import MMA_SCHEDULES
-from laf_hf.configuration_stock import AnyConfig
+from laf_hf.configuration_stock import AnyConfig, StockConfig
 from laf_hf.errors import InputError
-from laf_hf.policies.base import NEEDS, Policy
+from laf_hf.policies.base import NEEDS, Policy, stated_needs
 from laf_hf.policies.builtin import (
     ITST,
     MMA,
@@ -58,7 +58,7 @@ def select_policy(
         chosen = _made(ADAPTIVE.get(policy, Full), threshold)
     else:
         chosen = policy if isinstance(policy, Policy) else _made(policy, threshold)
-    _check_served(config, chosen)
+    _check_needs(config, chosen)
     return chosen
 
 
@@ -131,7 +131,22 @@ def _made(kind: Any, threshold: float | None) -> Policy:
     return policy
 
 
-def _check_served(config: AnyConfig, policy: Policy) -> None:
+def lacking_signals(config: AnyConfig) -> dict[str, str]:
+    """The names in `NEEDS` that the model gives no signal for, each with the end of a refusal."""
+    lacking: dict[str, str] = {}
+    if not config.gives_attention:
+        lacking |= dict.fromkeys(("attended", "attention"), "attention on the source words")
+    is_served = isinstance(config, StockConfig) and config.is_served
+    if is_served:
+        lacking |= dict.fromkeys(("distribution", "similarity"), "the probabilities of all tokens")
+        lacking |= {"state": "the decoder's state", "risk": "a risk head"}
+    if isinstance(config, StockConfig) and not config.gives_probability:
+        lacking["probability"] = "the probability of each word"
+    giver = "the model's server" if is_served else "this model"
+    return {need: f"needs {signal}, which {giver} does not give" for need, signal in lacking.items()}
+
+
+def _check_needs(config: AnyConfig, policy: Policy) -> None:
     name = policy_name(policy)
     needs = policy.needs
     if not isinstance(needs, tuple | list | set | frozenset) or not all(need in NEEDS for need in needs):
@@ -140,12 +155,13 @@ def _check_served(config: AnyConfig, policy: Policy) -> None:
         raise InputError("the policy itst needs a model that was trained with --policy itst")
     if isinstance(policy, MMA) and config.schedule not in MMA_SCHEDULES:
         raise InputError("the policy mma needs a model that was trained with --policy mma-il or mma-h")
+    for need, refusal in lacking_signals(config).items():
+        if need in stated_needs(policy):
+            raise InputError(f"the policy {name!r} {refusal}")
     if "risk" in needs and not config.risk_head:
         raise InputError(f"the policy {name!r} needs a model that has been through `laf adapt`")
     if "predicted_length" in needs and not config.length_aware:
         raise InputError(f"the policy {name!r} needs the predicted length, and this model is not length-aware")
-    if ("attended" in needs or "attention" in needs) and not config.gives_attention:
-        raise InputError(f"the policy {name!r} needs attention on the source words, which this model does not give")
 
 
 def named_policy(name: str) -> str | type[Policy]:

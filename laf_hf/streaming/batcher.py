@@ -3,14 +3,14 @@
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Thread
 from time import monotonic, sleep, thread_time
 from typing import Any
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Sentence
-from laf_hf.streaming.work import Result, Work
+from laf_hf.streaming.work import Replies, Result, Work
 
 # A step that takes in new words runs the encoder too. Sparing most steps that lets a sentence's long end out sooner.
 _STEPS_IN_A_ROW = 6
@@ -23,23 +23,25 @@ _SECONDS_A_ROUND = 0.01
 # loop, which wakes too late to take it, so that no message would get in or out. A real sleep hands it over.
 _REST_SECONDS = 0.0001
 _SECONDS_BETWEEN_RESTS = 0.002
+_LONGEST_SLEEP = 0.05  # seconds. Work that waits for a server may be cancelled, or told to stop
 _NOT_RUNNING = "streams work only inside the `async with` block of their AsyncTranslator"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
-    """Work, the sentence that it waits for, and the rounds until that gets its step."""
+    """Work, the sentence or the replies that it waits for, and the rounds until that sentence gets its step."""
 
     work: Work[Any]
     future: Future
     sentence: Sentence | None = None
+    replies: Replies | None = None
     rounds_off: int = 0
 
     def advance(self) -> bool:
         """Run it until it needs the engine. Returns False once its result or its error is in `future`."""
         started = thread_time()
         try:
-            self.sentence = next(self.work)
+            need = next(self.work)
         except StopIteration as done:
             with suppress(InvalidStateError):  # it may be cancelled at any moment
                 self.future.set_result(done.value)
@@ -47,6 +49,8 @@ class _Job:
         except Exception as error:
             self.fail(error)
             return False
+        self.sentence = need if isinstance(need, Sentence) else None
+        self.replies = need if isinstance(need, Replies) else None
         tokens = max(0, self.sentence.step_tokens - _FREE_TOKENS) if self.sentence else 0
         self.rounds_off = 1 + tokens // _TOKENS_A_ROUND + int((thread_time() - started) / _SECONDS_A_ROUND)
         return True
@@ -69,7 +73,9 @@ class Batcher:
         self.engine = engine
         self.engines = [engine, *others]
         self.jobs = 0
-        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()  # None stops the thread
+        self._arrivals: SimpleQueue[_Job | Future | None] = SimpleQueue()  # a future is a reply; None stops the thread
+        self._sleeping: dict[Future, _Job] = {}  # by the replies that it waits for
+        self._next_look = 0.0
         self._is_running = False
 
     def __enter__(self) -> "Batcher":
@@ -85,7 +91,7 @@ class Batcher:
         self._arrivals.put(None)
         self._thread.join()
         while not self._arrivals.empty():
-            if job := self._arrivals.get():
+            if isinstance(job := self._arrivals.get(), _Job):
                 job.fail(RuntimeError(_NOT_RUNNING))
 
     def submit(self, work: Work[Result]) -> Future[Result]:
@@ -108,25 +114,56 @@ class Batcher:
             for _ in range(_STEPS_IN_A_ROW):
                 if not (jobs := self._round(jobs)) or monotonic() > deadline:
                     break
-        for job in jobs:
+        for job in {*jobs, *self._sleeping.values()}:
             job.fail(RuntimeError(_NOT_RUNNING))
+        self._sleeping.clear()
 
     def _admit(self, jobs: list[_Job]) -> bool:
         """Add the work that has arrived, and wait for some if there is nothing to do. Returns False to stop."""
         count = self._arrivals.qsize()
         if not jobs:
-            self.jobs = 0
+            self.jobs = len(self._sleeping)
             count = max(1, count)
-        for _ in range(count):
-            if (job := self._arrivals.get()) is None:
-                return False
-            jobs.append(job)
+        with suppress(Empty):
+            for _ in range(count):
+                if (arrival := self._arrivals.get(timeout=_LONGEST_SLEEP if self._sleeping else None)) is None:
+                    return False
+                jobs += [arrival] if isinstance(arrival, _Job) else self._woken(arrival)
+        if self._sleeping and monotonic() > self._next_look:
+            self._next_look = monotonic() + _LONGEST_SLEEP
+            for job in set(self._sleeping.values()):
+                jobs += self._woken(next(iter(job.replies or ())))
         return True
+
+    def _woken(self, reply: Future) -> list[_Job]:
+        """The job that sleeps until this reply, if it still does."""
+        if (job := self._sleeping.get(reply)) is None:
+            return []
+        for other in job.replies or ():
+            del self._sleeping[other]
+        job.rounds_off = 0
+        return [job]
+
+    def _goes_on(self, job: _Job) -> bool:
+        """Whether it needs more rounds now. One that waits for a server is put to sleep."""
+        if job.future.cancelled():
+            job.work.close()
+            return False
+        if job.rounds_off > 0:
+            return True
+        watched = job.replies or Replies()
+        if not job.advance():
+            return False
+        for reply in job.replies or ():
+            self._sleeping[reply] = job
+            if reply not in watched or reply.done():
+                reply.add_done_callback(self._arrivals.put)
+        return job.replies is None
 
     def _round(self, jobs: list[_Job]) -> list[_Job]:
         """Advance the jobs that have had their step, and give one to those whose turn it is. Returns who goes on."""
-        self.jobs = len(jobs)
-        jobs = [job for job in jobs if _goes_on(job)]
+        self.jobs = len(jobs) + len(self._sleeping)
+        jobs = [job for job in jobs if self._goes_on(job)]
         rounds = min((job.rounds_off for job in jobs), default=0)  # those in which nobody would run take no time
         for job in jobs:
             job.rounds_off -= rounds
@@ -142,10 +179,3 @@ class Batcher:
                     job.fail(failure)
                 return []
         return jobs
-
-
-def _goes_on(job: _Job) -> bool:
-    if job.future.cancelled():
-        job.work.close()
-        return False
-    return job.rounds_off > 0 or job.advance()

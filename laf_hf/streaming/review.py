@@ -205,11 +205,13 @@ class Review:
 def _decoding(part: Part, stops_at_loop: bool) -> Work[None]:
     """A loop would run on to the bound on output, only to be taken back. So it is stopped soon after it shows."""
     sentence = part.sentence
-    for step, _ in enumerate(decoding(sentence), start=1):
-        yield sentence
-        is_due = stops_at_loop and not step % _STEPS_BETWEEN_LOOKS and sentence.source.finished
+
+    def look(step: int) -> None:
+        is_due = not step % _STEPS_BETWEEN_LOOKS and sentence.source.finished
         if is_due and sentence.phase is Phase.DRAFTING and (stop := guards.end_of_loop(part)):
             sentence.stop(stop)
+
+    return decoding(sentence, look if stops_at_loop else None)
 
 
 def _as_if_ended(

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.source.options import Options
 from laf_hf.source.stream import Heard, Passage, SourceStream, Start, Steps, never
 from laf_hf.streaming.captions import Caption, caption_of
 from laf_hf.streaming.target import TargetStream
-from laf_hf.streaming.work import Work
+from laf_hf.streaming.work import Work, side_by_side
 from laf_hf.text.glossary import Glossary
 from laf_hf.text.notices import Notice
 from laf_hf.text.words import PlainCodec, SourceWord
@@ -152,8 +153,8 @@ class Talk:
                     yield None  # words that need no step must not keep the engine from others either
                 for passage in passages:
                     captions += self._in_source_language(passage)
-                    for target in self.targets.values():
-                        captions += yield from target.translate(passage)
+                    works = [target.translate(passage) for target in self.targets.values()]
+                    captions += chain.from_iterable((yield from side_by_side(works)))
                 if stuck := [target for target in self.targets.values() if target.has_missed_end]:
                     captions += yield from self._recovered(stuck)
         except BaseException:

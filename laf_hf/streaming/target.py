@@ -187,6 +187,9 @@ class TargetStream:
         new = yield from review.new_words(self.engine, may_break_off)
         for kind, text in review.news():
             self.notices.add(kind, text, passage.sentence)
+        if setbacks := part.sentence.setbacks:
+            self.notices.add("behind", setbacks[-1], passage.sentence)
+            setbacks.clear()
         if new:
             self._last_word = new[-1].text
         if part.is_finished:

@@ -66,7 +66,8 @@ class FileTranslator:
 
     def _translations(self, sentences: Sequence[Sentence]) -> list[list[Shown]]:
         engine = Engine(self.runtime.backend())
-        size = min(_SENTENCES_A_TALK, 1 + len(sentences) // engine.backend.batch_size)
+        talks = engine.backend.batch_size if self.runtime.codec.attends_to_source else 1  # an LLM needs its context
+        size = min(_SENTENCES_A_TALK, 1 + len(sentences) // talks)
         with tqdm(desc=self.runtime.languages[1], total=len(sentences), leave=False, unit="sentence", delay=2) as bar:
             works = (self._talk(engine, sentences[at : at + size], bar) for at in range(0, len(sentences), size))
             return [words for translated in run_together(engine, works) for words in translated]

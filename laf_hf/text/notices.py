@@ -21,6 +21,7 @@ Kind = Literal[
     "language",
     "skipped",
     "disfluency",
+    "behind",
 ]
 MEANINGS: dict[Kind, str] = {
     "loop": "the model began to repeat itself",
@@ -38,6 +39,7 @@ MEANINGS: dict[Kind, str] = {
     "language": "the speech is not in the source language, and sounds like",
     "skipped": "the model cannot read this, so it was left out",
     "disfluency": "left out as a filler or a stutter",
+    "behind": "the translation fell behind, because the model's server had to be asked again",
 }
 _MOST_KEPT = 1000
 

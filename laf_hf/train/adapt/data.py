@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from laf_hf.backends.base import Backend, Needs
+from laf_hf.backends.base import Backend, BaseBackend, Needs
 from laf_hf.backends.runtime import Runtime
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
@@ -112,7 +112,7 @@ class Draft(NamedTuple):
 class _Exploring(Sentence):
     """Keeps its drafts. There is no head yet, so a unit's risk is its improbability, with noise to vary the states."""
 
-    def __init__(self, backend: Backend, settings: Settings, source: Reader, chance: random.Random) -> None:
+    def __init__(self, backend: BaseBackend, settings: Settings, source: Reader, chance: random.Random) -> None:
         super().__init__(backend, settings, source)
         self.drafts: list[Draft] = []
         self._chance = chance
@@ -136,6 +136,7 @@ def labelled_drafts(runtime: Runtime, texts: Iterable[str], seed: int) -> Iterat
     """For each text, a row for each draft of its stream: the signals, and then the harm."""
     engine = Engine(runtime.backend())
     teacher = runtime.backend()
+    assert isinstance(teacher, Backend)
 
     def exploring(text: str) -> _Exploring:
         chance = random.Random(f"{seed} {text}")  # the same in any process, and after a resume
