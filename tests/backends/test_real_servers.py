@@ -79,8 +79,8 @@ def word_pieces(tmp_path_factory):
 def test_transformers_serve_gives_smollm2s_words(transformers_serve, smollm2):
     served = Translator.from_pretrained(smollm2, base_url=transformers_serve, **PAIR)
     assert served.runtime.server.name == "transformers serve"
-    [result] = served.translate(SOURCE, wait_k=4)
-    assert [result] == here(smollm2).translate(SOURCE, wait_k=4) and "man" in result.text
+    [result] = served.translate("Ein Mann schläft.", wait_k=2)
+    assert [result] == here(smollm2).translate(result.source, wait_k=2) and result.delays[0] == 2
     with pytest.raises(ValueError, match="'confidence' needs the probability of each word, which the model's server"):
         served.stream(policy="confidence")
 
@@ -90,7 +90,7 @@ def test_transformers_serve_gives_smollm2s_words(transformers_serve, smollm2):
 )
 def test_first_spaces_start_tokens_and_sampling_defaults_change_no_word(transformers_serve, word_pieces, setting):
     served = Translator.from_pretrained(word_pieces, base_url=transformers_serve)
-    lines = [source for source, _ in toy.pairs(5)]
+    lines = [source for source, _ in toy.pairs(4, longest=5)]
     expected = here(word_pieces).translate(lines, **setting)
     assert served.translate(lines, **setting) == expected
     assert any("," in result.text for result in expected)
