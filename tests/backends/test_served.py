@@ -207,6 +207,15 @@ def test_it_gives_up_within_its_bound_and_waits_as_long_as_it_is_told_to(connect
     assert len(server.requests) == 1 and translator.translate(SOURCE)[0].text == GERMAN
 
 
+@pytest.mark.parametrize(("fault", "reason"), [("hang", "timed out"), (502, "")])
+def test_a_server_that_stays_away_ends_the_stream_with_an_error(connect, server, fault, reason):
+    translator = connect()
+    translator.runtime.server.client._session._retry_seconds = 0.3  # loading may take longer
+    server.faults = [fault] * 100
+    with pytest.raises(ConnectionError, match=rf"no answer within 0.3 s \({reason}"):
+        translator.translate(SOURCE)
+
+
 @pytest.mark.parametrize("status", [400, 401, 307])
 def test_a_refusal_is_not_sent_again_and_no_redirect_is_followed(connect, server, status):
     translator = connect()
@@ -305,6 +314,14 @@ def test_a_talks_languages_are_in_flight_together(folder, server, monkeypatch):
             join_words(item for item in captions if item.lang == lang).replace(",", "").rstrip(".") == "one two three"
         )
         assert not captioner.take_notices()[lang]
+
+
+def test_laf_caption_takes_a_server(laf, flags, tmp_path, monkeypatch):
+    monkeypatch.setattr("laf_hf.cli.caption.load_recogniser", lambda *_, **__: tones.install(monkeypatch))
+    audio = tones.saved(tmp_path / "talk.wav", tones.spoken([1, 2, 3]))
+    printed = laf("caption", audio, *flags[:4], "--source-lang=de", "--target-lang=en", "--no-repair", "--json")
+    captions = map(json.loads, printed.splitlines())
+    assert [item["text"] for item in captions if item["lang"] == "en"] == ["one", "two", "three"]
 
 
 def test_a_room_gets_each_word_in_each_language_through_an_outage(connect, server):

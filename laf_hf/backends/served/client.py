@@ -59,7 +59,7 @@ class _Call(NamedTuple, Generic[Result]):
     is_first: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Failure(Exception):
     """One try has failed. `reason` is safe to log. `detail` is the server's, and may quote the prompt."""
 
