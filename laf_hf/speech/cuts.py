@@ -1,11 +1,12 @@
 """Where a buffer of audio may be cut. `voice` is each frame's probability of speech, [N], and a cut is a frame."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from laf_hf.speech.guesses import Guess, longest_to_say
+from laf_hf.speech.guesses import Guess, is_stretched, longest_to_say
 from laf_hf.speech.voice import FRAME_SECONDS, GOES_ON, LEAST_SPEECH, SHORT_PAUSE, STARTS, frames_in
 from laf_hf.text.punctuation import ends_in_full_stop
 
@@ -50,8 +51,10 @@ def cut_at_missed_speech(voice: np.ndarray, guesses: Sequence[Guess], committed:
     for start, end in without_words(voice, guesses):
         if not earliest <= start <= until:
             continue
-        if start > guesses[0].start:
+        if start > guesses[0].end:
             return weakest_frame(voice, max(earliest + _NEAR, start - _LONGEST_WORD - _NEAR), start)
+        # The first words are stretched back over it, so it may go on until shortly before their end.
+        end = max([end, *(word.end - _LONGEST_WORD for word in takewhile(is_stretched, guesses))])
         return weakest_frame(voice, end, end + _LONGEST_WORD + _NEAR)
     # A short phrase that is skipped may leave no gap between the words, but only a word that lasts too long.
     for word in guesses[max(0, committed - 1) :]:

@@ -33,6 +33,11 @@ def longest_to_say(word: str) -> float:
     return 0.7 + sum(0.1 if item.islower() else 0.5 if item.isdigit() else 0.3 for item in word if item.isalnum())
 
 
+def is_stretched(word: Guess) -> bool:
+    """Whether its time holds a pause or other speech too."""
+    return word.end - word.start > longest_to_say(word.text)
+
+
 def after_said(said: Sequence[str], guesses: Sequence[Guess]) -> list[Guess]:
     """For a model that cannot be forced to repeat words: those replace the guesses that are most like them."""
     starts = list(accumulate((letters(guess.text) for guess in guesses), initial=""))

@@ -1,6 +1,7 @@
 """Making a model stream: when to run it, which of its words to commit, and when to let go of audio."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from math import ceil
 from typing import NamedTuple, Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from laf_hf.source.stream import Heard
 from laf_hf.speech.cuts import cut_at_missed_speech, cuts_after_words, weakest_frame, without_words
-from laf_hf.speech.guesses import Guess
+from laf_hf.speech.guesses import Guess, is_stretched, letters
 from laf_hf.speech.recogniser import RATE, ListenerState
 from laf_hf.speech.voice import (
     FRAME,
@@ -67,6 +68,7 @@ class _Split(NamedTuple):
 
     frame: int
     guesses: list[Guess]
+    shares_word: bool = False  # the last of them runs on past the frame
 
 
 class Transcriber(Protocol):
@@ -288,15 +290,21 @@ class WindowListener:
         return None
 
     def _split_at_missed_speech(self, is_paused: bool) -> _Split | None:
-        """The split may fall within a word, which neither part then has. So it must not cost any."""
+        """The split may fall within a word, which then neither part has, or both."""
         assert self._language is not None
         until = len(self._audio) / RATE - (0 if is_paused else _LONGEST_DOUBT)
         frame = self._pace.cuts_at_words and cut_at_missed_speech(self._voice, self._guesses, len(self._said), until)
         if not frame:
             return None
         split = self._split(frame)
+        had = list(takewhile(lambda word: word.start < frame * FRAME_SECONDS - LEAST_SPEECH, self._guesses))
+        if len(had) > len(split.guesses) and not any(map(is_stretched, had)):  # alone, it has skipped a repeat
+            split = _Split(frame, had)
         rest = self._model.transcribe(self._audio[frame * FRAME :], self._language, self._terms, "", [])
-        return split if len(split.guesses) + len(rest) >= len(self._guesses) else None
+        if len(split.guesses) + len(rest) < len(self._guesses):
+            return None
+        is_twice = bool(split.guesses and rest) and letters(split.guesses[-1].text) == letters(rest[0].text)
+        return split._replace(shares_word=is_twice and bool(self._voice[frame] >= GOES_ON))
 
     def _split(self, frame: int) -> _Split:
         return _Split(frame, self._transcribed(self._audio[: frame * FRAME], has_context=False))
@@ -305,7 +313,7 @@ class WindowListener:
         """Commit all its words, and let go of their audio."""
         self._guesses = split.guesses
         words = self._commit(len(self._guesses))
-        self._drop(split.frame, len(self._said))
+        self._drop(split.frame, len(self._said) - split.shares_word)
         self._fresh = self._fresh_speech = len(self._voice)
         self._ran_in_pause = False
         self._context = []  # Whisper skips what its prompt says too

@@ -10,6 +10,7 @@ from helpers.tones import RATE, saved
 
 from laf_hf.speech import Captioner, Whisper, audio, listener
 from laf_hf.speech import recogniser as registry
+from laf_hf.speech.cuts import cut_at_missed_speech
 from laf_hf.speech.guesses import Guess
 from laf_hf.speech.voice import frames_in
 from laf_hf.text.punctuation import as_recognised
@@ -109,6 +110,43 @@ def test_a_split_that_would_cost_a_word_is_not_made(recogniser, monkeypatch):
     monkeypatch.setattr(listener, "cut_at_missed_speech", lambda *_: within_the_third and within_the_third.pop())
     found = Captioner(recogniser, source_lang="de", repair=False).push(tones.spoken(NUMBERS), final=True)
     assert texts(found, "de") == toy.GERMAN[1:] and not within_the_third
+
+
+def test_a_word_that_both_parts_of_a_split_have_is_given_once(recogniser, monkeypatch):
+    whole = recogniser.transcribe
+
+    def transcribe(*arguments):
+        """It knows the third word by either half."""
+        return [guess._replace(text=guess.text.replace("hm", "drei")) for guess in whole(*arguments)]
+
+    monkeypatch.setattr(recogniser, "transcribe", transcribe)
+    within_the_third = [frames_in(1.18)]
+    monkeypatch.setattr(listener, "cut_at_missed_speech", lambda *_: within_the_third and within_the_third.pop())
+    found = Captioner(recogniser, source_lang="de", repair=False).push(tones.spoken(NUMBERS), final=True)
+    assert texts(found, "de") == toy.GERMAN[1:] and not within_the_third
+
+
+def test_words_that_are_skipped_only_after_a_split_are_kept(recogniser, monkeypatch):
+    whole = recogniser.transcribe
+
+    def transcribe(audio, *arguments):
+        """Of the whole it hears the first four words, and of those alone only two."""
+        guesses = whole(audio, *arguments)
+        return guesses if guesses[0].text != " eins" else guesses[: 4 if len(guesses) > 4 else 2]
+
+    monkeypatch.setattr(recogniser, "transcribe", transcribe)
+    after_the_fourth = [frames_in(1.93)]
+    monkeypatch.setattr(listener, "cut_at_missed_speech", lambda *_: after_the_fourth and after_the_fourth.pop())
+    found = Captioner(recogniser, source_lang="de", repair=False).push(tones.spoken(NUMBERS), final=True)
+    assert texts(found, "de") == toy.GERMAN[1:]
+
+
+def test_speech_that_the_first_words_are_stretched_over_is_split_off_whole():
+    voice = np.ones(frames_in(6))
+    voice[frames_in(1.9)], voice[frames_in(3.6)] = 0.4, 0.1
+    times = [0, 2.6, 4.1, 4.8, 5.4, 6]
+    guesses = [Guess(" word", start, end, 1.0) for start, end in pairwise(times)]
+    assert cut_at_missed_speech(voice, guesses, 0, 6) == frames_in(3.6)
 
 
 def test_a_full_stop_at_a_short_pause_waits_for_the_next_word(recogniser, monkeypatch):
