@@ -40,6 +40,8 @@ _CODE_PAGES = {
     "cp949 euc-kr": "ko",
     "gb18030 big5": "zh",
 }
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_WIDE_CHARACTER = re.compile("[^\0-\x7f\udc80-\udcff]")
 # A CR at the very end may be half of a CRLF, so it closes no word yet.
 _OPEN_WORD = re.compile(r"\S(\r?)\Z")
 
@@ -56,6 +58,7 @@ def decoding(file: BinaryIO, name: str | Path, *languages: str | None) -> Iterat
     found = chardet.detect(head, include_encodings=encodings, no_match_encoding=None)["encoding"]
     encoding = "utf-8-sig" if found in (None, "ascii", "utf-8") else str(found)
     if not encoding.lower().startswith("utf"):
+        _refuse_damaged_utf_8(head, name)
         # A few words can fit several code pages, and only the user can tell.
         words = [word[:30] for word in head.decode(encoding, "replace").split() if not word.isascii()]
         _warn_once(f"{name} is read as {encoding}. If {' '.join(words[:3])!r} is misspelt, save the file as UTF-8")
@@ -66,6 +69,15 @@ def decoding(file: BinaryIO, name: str | Path, *languages: str | None) -> Iterat
         raise InputError(
             f"{name} is not {encoding.upper().removesuffix('-SIG')} text ({reason}); save it as UTF-8"
         ) from None
+
+
+def _refuse_damaged_utf_8(head: bytes, name: str | Path) -> None:
+    """Read as a code page, all its accents would be garbled. A code page's own bytes seldom spell UTF-8 by chance."""
+    text = head.decode("utf-8", "surrogateescape")
+    if 0 < len(_STRAY_BYTE.findall(text)) <= len(_WIDE_CHARACTER.findall(text)):
+        *earlier, before = _STRAY_BYTE.split(text, maxsplit=1)[0].split("\n")
+        place = f"line {len(earlier) + 1}" + (f", after {before[-20:]!r}" if before else "")
+        raise InputError(f"{name} seems to be UTF-8 with a stray byte in {place}; correct that, and save it as UTF-8")
 
 
 @lru_cache(maxsize=16)  # a corpus is opened several times

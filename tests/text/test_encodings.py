@@ -7,6 +7,7 @@ from laf_hf.text.glossary import as_glossary
 WINDOWS = [
     ("cp1252", "The café isn’t open today."),
     ("cp1252", "size;Größe"),
+    ("cp1252", "Sie ist „sehr groß“ für ihr Alter."),  # its "ß“" is UTF-8 by chance
     ("cp1252", "Où est la fenêtre ? Très près d’ici."),
     ("cp1252", "¿Mañana? Sí, está bien."),
     ("cp1250", "Dziękuję, proszę usiąść."),
@@ -39,6 +40,14 @@ def test_utf_8_is_known_whatever_it_starts_with(tmp_path, caplog, start):
 def test_a_long_file_that_changes_its_encoding_is_refused(tmp_path):
     (path := tmp_path / "text").write_bytes("fünf\n".encode() * 40_000 + "fünf\n".encode("cp1252"))
     with pytest.raises(InputError, match="not UTF-8"):
+        list(read_lines(path))
+
+
+@pytest.mark.parametrize("line", ["Größe und Gewicht", "fünf", "Спасибо, садитесь.", "今日は店が閉まっています。"])
+@pytest.mark.parametrize("stray", [b"\x92", b"\xe9", b"\xa0", b"\xc3"])
+def test_utf_8_with_a_stray_byte_is_refused_and_not_read_as_a_code_page(tmp_path, line, stray):
+    (path := tmp_path / "text").write_bytes(f"{line}\nIt".encode() + stray + b"s open.\n")
+    with pytest.raises(InputError, match="stray byte in line 2, after 'It'"):
         list(read_lines(path))
 
 
