@@ -9,7 +9,15 @@ class InputError(ValueError):
 
 
 class MissingLanguage(InputError):
-    """The message begins with `source_lang` or `target_lang`. A captioner can find the first by listening."""
+    """`side` is `source_lang` or `target_lang`. A captioner can find the first by listening."""
+
+    def __init__(self, side: str, advice: str) -> None:
+        super().__init__(side, advice)
+        self.side = side
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.side} is missing; {self.advice}"
 
 
 @contextmanager

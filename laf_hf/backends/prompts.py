@@ -54,7 +54,7 @@ def with_language_names(text: str, prompt: Prompt) -> str:
 
 def language_code(prompt: Prompt, side: str) -> str:
     if (code := getattr(prompt, side)) is None:
-        raise MissingLanguage(f"{side} is missing, and the model's prompt names that language; give a code such as de")
+        raise MissingLanguage(side, "the model's prompt names that language, so give a code such as de")
     return code
 
 

@@ -33,7 +33,7 @@ def locate(name: str | Path | None, prompt: Prompt, options: dict[str, Any]) -> 
         return Location(name, options)
     if source is None or target is None:
         missing = "source_lang" if source is None else "target_lang"
-        raise MissingLanguage(f"{missing} is missing: a model can be chosen only for a whole pair, such as en and de")
+        raise MissingLanguage(missing, "a model can be chosen only for a whole pair, such as en and de")
     codes = {side: language_tag(f"{side}_lang", code) for side, code in (("source", source), ("target", target))}
     if codes["source"] == codes["target"]:
         raise InputError(f"source_lang and target_lang are both {codes['source']}")

@@ -203,7 +203,7 @@ def translators_for(
     try:
         return load_translators(models, source_lang, targets, **loading)
     except MissingLanguage as error:
-        if not str(error).startswith("source_lang"):
+        if error.side != "source_lang":
             raise
         return once_detected
 

@@ -71,7 +71,7 @@ def choose_language(side: str, asked: str | None, choices: Collection[str]) -> s
     if asked is None:
         if len(choices) == 1:
             return next(iter(choices))
-        raise MissingLanguage(f"{side} is missing; {_offer(choices, [])}")
+        raise MissingLanguage(side, _offer(choices, []))
     if exact := [code for code in choices if code.lower() == asked.lower()]:
         return asked if asked in exact else min(exact)
     wanted = _meaning(asked)
