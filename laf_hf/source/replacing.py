@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
 
 import regex
 
@@ -11,7 +10,7 @@ from laf_hf.source.stage import Stage
 from laf_hf.text.glossary import Glossary, Terms, as_glossary
 from laf_hf.text.punctuation import capitalised, ends_in_full_stop, is_punctuated
 from laf_hf.text.scripts import UNSPACED, split_joined
-from laf_hf.text.words import SourceWord
+from laf_hf.text.words import SourceWord, share_time
 
 # A word stays whole at an apostrophe or a decimal mark, so "can" is not in "can't". A possessive is apart.
 _UNIT = regex.compile(rf"[{UNSPACED}](?<=\w)|(?:[^\W{UNSPACED}]|(?<=\w)['’](?!s\b)(?=\w)|(?<=\d)[.,](?=\d))+[+#]*")
@@ -108,8 +107,7 @@ class Replacing(Stage):
 def _spread(text: str, said: list[SourceWord]) -> Iterator[SourceWord]:
     """The words of `text`, which share the time of those that were said. Repair leaves their spelling alone."""
     parts = split_joined(text)
-    bounds = list(accumulate((len(part) for part, _ in parts), initial=0))
-    times = pairwise(said[0].start + (said[-1].end - said[0].start) * bound / bounds[-1] for bound in bounds)
+    times = share_time((part for part, _ in parts), said[0].start, said[-1].end)
     for number, ((part, joined), (start, end)) in enumerate(zip(parts, times, strict=True)):
         word = said[-1] if number == len(parts) - 1 else said[min(number, len(said) - 1)]
         yield word._replace(

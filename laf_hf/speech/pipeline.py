@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -21,6 +20,7 @@ from laf_hf.speech.recogniser import RATE
 from laf_hf.speech.whisper import Whisper, most_tokens
 from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import split_joined
+from laf_hf.text.words import share_time
 
 logger = logging.getLogger(__name__)
 
@@ -101,8 +101,7 @@ class PipelineRecogniser:
         for text, start, end in spans or [(heard["text"], 0.0, len(audio) / RATE)]:
             parts = split_joined(self._special.sub("", text if self._has_case else text.lower()))
             words = [word if joined else f" {word}" for word, joined in parts]
-            bounds = np.array([*accumulate(map(len, words), initial=0)])
-            times = pairwise((start + (end - start) * bounds / max(1, bounds[-1])).tolist())
+            times = share_time((word for word, _ in parts), start, end)
             guesses += [Guess(word, *span, 0.0) for word, span in zip(words, times, strict=True)]
         return after_said(said, guesses)
 

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 from transformers import PreTrainedTokenizerBase
@@ -35,6 +36,12 @@ class TimedWord(NamedTuple):
     end: float
     speaker: str | None = None
     joined: bool = False
+
+
+def share_time(texts: Iterable[str], start: float, end: float) -> list[tuple[float, float]]:
+    """A start and an end for each of some words that were timed only as a whole. Longer words get more."""
+    bounds = list(accumulate((len(text) + 1 for text in texts), initial=0))
+    return list(pairwise(start + (end - start) * bound / max(1, bounds[-1]) for bound in bounds))
 
 
 class SourceWord(NamedTuple):
