@@ -74,8 +74,37 @@ def bare_words(written: Sequence[str], language: str) -> list[SourceWord]:
     return [SourceWord(text, False, at, at, None, place, True, True, True) for at, (text, place) in enumerate(said)]
 
 
+def is_said(digits: str, words: Sequence[str], language: str) -> bool:
+    """Whether num2words spells the number with these words, but for "and" and the like."""
+
+    def plain(text: str) -> str:
+        text = re.sub(r"\b(and|und)\b|\W", "", re.sub(r"\boh\b", "zero", text.lower()))
+        text = re.sub(r"^(a|one|eine?)(?=hund|thousand|tausend|million)", "", text)
+        return (
+            text.replace("ß", "ss").replace("zwo", "zwei").replace("hundertund", "hundert").replace("sendund", "send")
+        )
+
+    whole, _, decimals = digits.replace(",", ".").partition(".")
+    spellings = [num2words(int(whole), lang=language)]
+    if 1100 <= int(whole) < 10_000 and not decimals:  # "fifteen hundred", "neunzehnhundertzehn"
+        hundreds, rest = divmod(int(whole), 100)
+        parts = [num2words(number, lang=language) if number else "" for number in (hundreds, rest)]
+        spellings.append(("hundred" if language == "en" else "hundert").join(parts))
+    if decimals:
+        point = "point" if language == "en" else "komma"
+        endings = (
+            [num2words(int(digit), lang=language) for digit in decimals],
+            [num2words(int(decimals), lang=language)],
+        )
+        spellings = [" ".join([spellings[0], point, *ending]) for ending in endings]
+    return plain(" ".join(words)) in map(plain, spellings)
+
+
 def audit_numbers(written: Sequence[str], bare: list[SourceWord], language: str, tally: Tally) -> None:
-    """A number is wrong if it has another value than the written one, is part of one, or reaches over a mark."""
+    """A number is wrong if it has another value than the written one, is part of one, or reaches over a mark.
+
+    Where the writer used words too, it is wrong unless its digits spell those words again. So a year is wrong there.
+    """
     tally.written_in_digits += sum((spoken(word, language)[1] or 0) >= 10 for word in written)
     for word in Numbers(language).push(bare, True):
         said = bare[int(word.start) : int(word.end) + 1]
@@ -91,6 +120,8 @@ def audit_numbers(written: Sequence[str], bare: list[SourceWord], language: str,
             # "21 billion 735 million" is right for 21,735,000,000.
             groups = f"{values[0]:,.0f}".split(",") if values[0] >= 10**6 else []
             is_wrong = abs(got - values[0] * scale) > 1e-6 and got not in map(float, groups)
+        elif not values:
+            is_wrong |= not is_said(word.text, [item.text for item in said], language)
         is_wrong |= any(":" in edges(written[place])[1] for place in places) and len(word.text) > 2
         tally.add("Numbers become digits", is_wrong, written, word.place, word.text)
 

@@ -47,12 +47,13 @@ class Cleaning(Stage):
             # "I" and "A" are right either way.
             if not (self._is_shouted or ends or len(self.held) == len(text) == 1):
                 return
-        elif not (self.held[1:] and text[0].isdigit() and text == text.upper() and not ends):
-            self._capitals = None
-        else:
+        elif self.held[1:] and text[0].isdigit() and text == text.upper() and not ends:
             return  # a number has no case to go by
+        else:
+            self._capitals = None
         yield from self._release()
-        self._capitals = 0 if ends else self._capitals
+        if ends:
+            self._capitals = 0
 
     def _release(self) -> list[SourceWord]:
         held = self.held

@@ -37,10 +37,14 @@ _PRICED = frozenset("cost costs costing pay pays paying paid".split())
 _DIGITS = re.compile(r"(0|[1-9]\d*)([.,]\d+)?")
 _HUNDREDS = re.compile(r"1[1-9]00|\d*[2-9]00")
 _YEAR = re.compile(r"(1[5-9]|20) (?:oh (\d)|(\d\d))")
-_BEFORE_A_YEAR = frozenset(
-    "in since until till through by of for from during versus year fiscal calendar fy quarter early late mid spring "
-    "summer autumn fall winter january february march april may june july august september october november "
-    "december".split()
+_BEFORE_ONLY_A_YEAR = frozenset(
+    "in of during versus year fiscal calendar fy quarter early late mid spring summer autumn fall winter january "
+    "february march april may june july august september october november december".split()
+)
+_BEFORE_A_YEAR = _BEFORE_ONLY_A_YEAR | frozenset("since until till through by for from".split())
+_AFTER_A_TIME = frozenset(
+    "tonight today tomorrow yesterday this on sharp o'clock pm local utc gmt cet train flight bus ferry show "
+    "monday tuesday wednesday thursday friday saturday sunday".split()
 )
 _ROUGHLY = frozenset("about around roughly approximately maybe like some probably nearly almost".split())
 _PLURAL = re.compile(r"\w{2,}[^sui'’]s|people|men|women|children|million|billion|basis")
@@ -185,10 +189,13 @@ class Numbers(Stage):
 
 
 def _is_year(first: int, second: int, before: str, after: str) -> bool:
-    """Whether two English numbers in a row are a year, and not a price, a rough amount or a count of things."""
+    """Whether two English numbers in a row are a year, and no price, time of day, rough amount or count."""
     if is_unit(after) or _LARGE.fullmatch(after) or before in _PRICED:
         return False
     is_recent = first == 20 or (first == 19 and second > 20)
+    fits_a_clock = second < 60 and before not in _BEFORE_ONLY_A_YEAR
+    if fits_a_clock and (before == "at" or after in _AFTER_A_TIME or not is_recent):
+        return False
     is_rough = first < second <= first + 2 or (first < second <= 3 * first and not second % 5)
     if is_recent and (not is_rough or second % 5):
         return before not in _ROUGHLY or not _PLURAL.fullmatch(after)
