@@ -1,11 +1,9 @@
 """The guard that keeps a number's unit. Models learn "8 Meter" for "8 feet" from translators who converted it."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import accumulate
 
 from laf_hf.streaming.guards import Report
-from laf_hf.streaming.part import Part, TargetWord
+from laf_hf.streaming.part import Part, TargetWord, spelt
 from laf_hf.text.amounts import changed_measures, guessed_measures
 from laf_hf.text.words import join_words
 
@@ -13,9 +11,9 @@ from laf_hf.text.words import join_words
 def with_measures_kept(part: Part, new: list[TargetWord], report: Report) -> list[TargetWord] | None:
     """`new` with the source's unit for each of its numbers. None if it has taken words back, to wait for that unit."""
     words = [*part.delivered, *new]
-    bounds = list(accumulate((len(_spaced([word])) for word in words), initial=0))
+    target, bounds = spelt(words)
     first = bounds[len(part.delivered)]
-    source, target = join_words(part.words), _spaced(words)
+    source = join_words(part.words)
 
     def word_at(character: int) -> int:
         return bisect_right(bounds, max(first, character)) - 1
@@ -39,7 +37,3 @@ def with_measures_kept(part: Part, new: list[TargetWord], report: Report) -> lis
         words[head : tail + 1] = [word._replace(text=own), *rest]
         report("unit", f"{target[measure.start : measure.stop]} → {name}")
     return words[len(part.delivered) :]
-
-
-def _spaced(words: Sequence[TargetWord]) -> str:
-    return "".join(word.text if word.joined else f" {word.text}" for word in words)

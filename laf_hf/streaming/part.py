@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,15 @@ class TargetWord(NamedTuple):
     stop: int
     read: int
     is_put: bool = False
+
+    @property
+    def spaced(self) -> str:
+        return self.text if self.joined else f" {self.text}"
+
+
+def spelt(words: Sequence[TargetWord]) -> tuple[str, list[int]]:
+    """Their text, with a space before the first, and where each word starts in it. The last bound is its end."""
+    return "".join(word.spaced for word in words), list(accumulate((len(word.spaced) for word in words), initial=0))
 
 
 def columns(words: Sequence[TargetWord] | Sequence[SourceWord]) -> int:

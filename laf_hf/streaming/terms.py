@@ -11,13 +11,12 @@ other word, and write its own after it: "Mr. Smith Schmidt".
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
 from rich.cells import cell_len
 
-from laf_hf.streaming.part import Part, TargetWord
+from laf_hf.streaming.part import Part, TargetWord, spelt
 from laf_hf.text.amounts import amounts
 from laf_hf.text.glossary import Case, Glossary, atoms, uses
 from laf_hf.text.literals import NUMBER, PICTOGRAPHS, edges, is_code, literal_uses, number_uses, value, with_separators
@@ -130,9 +129,7 @@ class Placing:
         self._part = part
         self._words = undelivered
         self._all = [*part.delivered, *undelivered]
-        spaced = [word.text if word.joined else f" {word.text}" for word in self._all]
-        self._bounds = list(accumulate(map(len, spaced), initial=0))
-        text = "".join(spaced)
+        text, self._bounds = spelt(self._all)
         self._uses = {item.identity: item.uses(part, text) for item in required}
         for item in required:
             self._uses[item.identity] = sorted([*self._uses[item.identity], *self._compounds(item)])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 from text_to_num import alpha2digit
@@ -78,26 +79,57 @@ def changed_measures(
 ) -> Iterator[tuple[Measure, str]]:
     """Where `target` has a number of the source with another unit or scale, and the name that is right there."""
     said = amounts(source, languages[0])
-    for amount in amounts(target, languages[1]) if any(other.measures for other in said) else ():
-        given = [measure.units for other in said if other.value == amount.value for measure in other.measures]
+    written = amounts(target, languages[1]) if any(amount.measures for amount in said) else ()
+    for amount in written:
         for measure in amount.measures:
-            rivals = {units for units in given if are_rivals(units, measure.units)}
-            is_attested = any(units not in rivals and are_rivals(units, measure.units, or_same=True) for units in given)
-            if len(rivals) != 1 or is_attested:
-                continue
-            if name := unit_in_place_of(measure.units, rivals.pop(), languages[1], amount.value):
+            meant = _meant(measure, _alike(measure, amount.value, said), _alike(measure, amount.value, written))
+            if meant and (name := unit_in_place_of(measure.units, meant.units, languages[1], amount.value)):
                 yield measure, name
 
 
 def guessed_measures(source: str, target: str, languages: tuple[str | None, str | None]) -> Iterator[Measure]:
-    """Those that `target` gives to the last number of an open source, which has yet to say them: "900 square"."""
-    for last in amounts(source, languages[0])[-1:]:
-        rest = source[max([last.stop, *(measure.stop for measure in last.measures)]) :]
-        if re.fullmatch(r"([\s-]\w+)?", rest):
-            written = [amount for amount in amounts(target, languages[1]) if amount.value == last.value]
-            for measure in (measure for amount in written for measure in amount.measures):
-                if not any(are_rivals(own.units, measure.units, or_same=True) for own in last.measures):
-                    yield measure
+    """Those of `target` that cannot be judged while the source is open, in their order."""
+    said = amounts(source, languages[0])
+    if not said:
+        return
+    written = amounts(target, languages[1])
+    last = said[-1]
+    rest = source[max([last.stop, *(measure.stop for measure in last.measures)]) :]
+    may_get_measure = re.fullmatch(r"([\s-]\w+)?", rest)  # as "900 square" may
+    for amount in written:
+        for measure in amount.measures:
+            given, shown = _alike(measure, amount.value, said), _alike(measure, amount.value, written)
+            is_unsaid = may_get_measure and amount.value == last.value and not _alike(measure, last.value, [last])
+            # Its place gives it another unit, but the next such number may show that the two have changed places.
+            is_out_of_place = len(shown) < len(given) and are_rivals(given[shown.index(measure)].units, measure.units)
+            if is_unsaid or (is_out_of_place and not _is_one_unit(given)):
+                yield measure
+
+
+def _alike(measure: Measure, number: str, found: Sequence[Amount]) -> list[Measure]:
+    """The measures of the same quantity that stand after this number."""
+    own = (other for amount in found if amount.value == number for other in amount.measures)
+    return [other for other in own if are_rivals(other.units, measure.units, or_same=True)]
+
+
+def _is_one_unit(measures: Sequence[Measure]) -> bool:
+    return not any(are_rivals(one.units, other.units) for one, other in combinations(measures, 2))
+
+
+def _meant(measure: Measure, given: Sequence[Measure], shown: Sequence[Measure]) -> Measure | None:
+    """The source's measure in whose place this one wrongly stands. `given` and `shown` are each side's `_alike`."""
+
+    def surplus(unit: Measure) -> int:
+        ours, theirs = (sum(not are_rivals(other.units, unit.units) for other in side) for side in (shown, given))
+        return ours - theirs
+
+    if given and _is_one_unit(given):
+        return given[0] if all(are_rivals(other.units, measure.units) for other in given) else None
+    if len(given) != len(shown):
+        return None
+    # A number that comes with several units is matched by its place, unless they have only changed places.
+    meant = given[shown.index(measure)]
+    return meant if surplus(measure) > 0 > surplus(meant) else None
 
 
 def _number_at(words: Sequence[str], start: int, language: str | None) -> tuple[int, str | None]:

@@ -19,6 +19,10 @@ from laf_hf.text.amounts import changed_measures
         ("It cost 3 billion.", "es", "Costó 3 millones.", ["mil millones"]),
         ("It is 90 °F.", "de", "Es sind 90 Grad Celsius.", ["Grad Fahrenheit"]),
         ("Take 5 mg.", "de", "Nehmen Sie 5 Gramm.", ["Milligramm"]),
+        ("Swim 100 meters or 100 yards.", "de", "Schwimm 100 Meter oder 100 Meter.", ["Yards"]),
+        ("Take 5 ounces and 5 pounds.", "de", "Nimm 5 Gramm und 5 Kilogramm.", ["Unzen", "Pfund"]),
+        ("Pay $5 or 5 euros.", "de", "Zahl 5 Euro oder 5 Euro.", ["$"]),
+        ("It is 9 miles by 9 miles.", "de", "Es ist 9 km mal 9 km.", ["Meilen", "Meilen"]),
         ("It is 5 miles away.", "de", "Es ist 8 km entfernt.", []),
         ("Run 5 miles or 5 km.", "de", "Lauf 5 km oder 5 Meilen.", []),
         ("It cost 5 pounds.", "de", "Es kostete 5 Pfund.", []),
@@ -30,10 +34,10 @@ def test_a_changed_unit_is_found(source, language, target, names):
     assert [name for _, name in changed_measures(source, target, ("en", language))] == names
 
 
-def parroted(source, answer):
+def parroted(source, answer, **policy):
     translator = stock.parrot(answer)
     translator.runtime.codec.config.source_lang = "en"
-    return translator.translate(source, policy="full")[0]
+    return translator.translate(source, **(policy or {"policy": "full"}))[0]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +51,15 @@ def parroted(source, answer):
 def test_a_number_in_other_words_is_left_as_it_is(source, answer):
     result = parroted(source, answer)
     assert (result.text, result.notices) == (answer, [])
+
+
+@pytest.mark.parametrize("policy", [{}, {"wait_k": 1}, {"wait_k": 6}], ids=str)
+@pytest.mark.parametrize("units", [("meters", "yards"), ("yards", "meters")], ids=str)
+def test_a_number_that_comes_twice_keeps_each_of_its_units(units, policy):
+    source = "Swim 100 {} or 100 {} before you eat.".format(*units)
+    result = parroted(source, "Schwimm 100 Meter oder 100 Meter vor dem Essen.", **policy)
+    names = [{"meters": "Meter", "yards": "Yards"}[unit] for unit in units]
+    assert result.text == "Schwimm 100 {} oder 100 {} vor dem Essen.".format(*names)
 
 
 def test_a_dropped_number_is_reported_and_not_put_elsewhere(bundled):
