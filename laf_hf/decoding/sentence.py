@@ -156,7 +156,7 @@ class Sentence:
         self.needs = Needs(bool(asks & {"attended", "attention"}), "state" in asks, head_threshold(self.policy))
         self.phase = Phase.READING
         self.slot: Slot = -1
-        self.length = self.units_encoded = self._words_waiting = 0
+        self.length = self.units_encoded = self._words_waiting = self._drafts_from = 0
         self.true_length = true_length
         self.may_be_rewound = may_be_rewound
         self.context = Context()
@@ -286,15 +286,17 @@ class Sentence:
         self.error = error
         self.phase = Phase.FINISHED
 
-    def inform(self, context: Context, words_waiting: int) -> None:
+    def inform(self, context: Context, words_waiting: int, drafts_meanwhile: bool = True) -> None:
         """Tell it what its owner knows besides the source.
 
         Args:
             words_waiting: Source words that will be added before anyone sees the output. To read them costs no time,
                 so nothing is written until then.
+            drafts_meanwhile: It drafts at the last few of them, for a policy that counts what a unit has outlasted.
         """
         self.context = context
         self._words_waiting = words_waiting
+        self._drafts_from = _NEAR_THE_LAST if drafts_meanwhile else 0
 
     def watch_attention(self) -> None:
         """From the next READ on, keep each token's attention in its `Step`, if the model gives any."""
@@ -339,7 +341,7 @@ class Sentence:
         self.phase = Phase.DRAFTING if self.source.finished or self.target.draft else Phase.ASKING
 
     def _ask_policy(self) -> None:
-        reads = self._words_waiting > _NEAR_THE_LAST or self.policy.wants_source(self._progress())
+        reads = self._words_waiting > self._drafts_from or self.policy.wants_source(self._progress())
         self.phase = Phase.READING if reads else Phase.DRAFTING
 
     def _progress(self) -> Progress:

@@ -5,26 +5,30 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
+from laf_hf.backends.base import Context
 from laf_hf.decoding.engine import Engine
-from laf_hf.decoding.sentence import Phase
+from laf_hf.decoding.reader import Reader
+from laf_hf.decoding.sentence import Phase, Sentence
 from laf_hf.streaming import coverage, guards
 from laf_hf.streaming.measures import with_measures_kept
 from laf_hf.streaming.part import Part, TargetWord
 from laf_hf.streaming.terms import Place, Placing, RequiredTerm, required_terms
 from laf_hf.streaming.work import Work, decoding
-from laf_hf.text.faults import is_copy, is_plain_word, is_translated, is_untranslated
+from laf_hf.text.faults import copy_start, is_copy, is_plain_word, is_translated, is_untranslated
 from laf_hf.text.glossary import Glossary
-from laf_hf.text.lexicon import UNKNOWN_MARK
+from laf_hf.text.lexicon import UNKNOWN_MARK, is_common
 from laf_hf.text.literals import edges
 from laf_hf.text.notices import Kind
 from laf_hf.text.scripts import has_unspaced
 from laf_hf.text.words import join_words
 
+_NO_TERMS = Glossary()
 _RETRIES = 3  # for each source word
 _STEPS_BETWEEN_LOOKS = 4
 _LONGEST_ENDING = 2  # letters
 _OPENING = 4  # words
 _TRIALS = 8  # of another word in a copy of the source, for each sentence
+_SHORTEST_TRIAL = 0.6  # as a share of the words with the copy. A shorter one has dropped them, and not translated them
 
 
 class Review:
@@ -40,6 +44,7 @@ class Review:
         self.required: list[RequiredTerm] = []
         self.found: dict[tuple[Kind, str], bool] = {}
         self._settled = 0  # source words in which `required` has been looked for
+        self._glossary = _NO_TERMS
         self._trials = 0
 
     @property
@@ -55,6 +60,7 @@ class Review:
 
     def read(self, glossary: Glossary, is_open: bool) -> None:
         """Note what the source words that have come ask of the target."""
+        self._glossary = glossary
         found, self._settled = required_terms(self.part, self._settled, glossary, self._has_guards, is_open)
         self.required += found
         if self._has_guards or self.required or self._settled < len(self.part.words):
@@ -78,8 +84,12 @@ class Review:
                 self._settled = len(part.words)
                 self._report("resumed", join_words(part.left_out)[:80])
                 new = part.undelivered()
-            if (shown := (yield from self._corrected(engine, new, retries)) if new else new) is not None:
-                return self._concluded(shown)
+            shown = (yield from self._corrected(engine, new, retries)) if new else []
+            if shown is not None:
+                break
+        if self._has_guards and may_break_off and part.is_finished:
+            shown = [*shown, *(yield from self._afterthought(engine, shown))]
+        return self._concluded(shown)
 
     def _corrected(self, engine: Engine, new: list[TargetWord], retries: Counter[str]) -> Work[list[TargetWord] | None]:
         """The words to show. None if it has taken some back, so that the sentence must decode again."""
@@ -117,7 +127,7 @@ class Review:
         return with_measures_kept(part, placed, self._report) if placed and self._has_guards else placed
 
     def _leaves_copy(self, engine: Engine, new: list[TargetWord]) -> Work[bool]:
-        """If the model is about to copy the source, and another word makes it translate, take the copied one back.
+        """If the model copies source words, and another word makes it translate, take the copied one back.
 
         A source that is in the target language already is copied whatever is tried, and so stays as it is.
         """
@@ -125,15 +135,24 @@ class Review:
         if self._trials >= _TRIALS or not guards.changes_language(part) or part.left_out:
             return False
         delivered = [word.text for word in part.delivered]
-        if not is_copy([*delivered, *(word.text for word in new[:_OPENING])], part.source):
+        texts = [*delivered, *(word.text for word in new)]
+        opens_as_copy = is_copy(texts[: len(delivered) + _OPENING], part.source)
+        start = 0 if opens_as_copy else copy_start(texts, part.source, checked=len(delivered))
+        if start is None:
             return False
         ahead = part if part.is_finished else (yield from _as_if_ended(engine, part, stops_at_loop=True))
-        if not is_untranslated([*delivered, *(word.text for word in ahead.undelivered())], part.source):
+        whole = [*delivered, *(word.text for word in ahead.undelivered())]
+        if not is_untranslated(whole, part.source) and copy_start(whole, part.source, len(delivered)) is None:
             return False
-        for word in [word for word in new if is_plain_word(word.text)][:_RETRIES]:
+        copied = new[max(0, start - len(delivered)) :]
+        language = part.codec.languages[0]
+        no_names = [word for word in copied if is_plain_word(word.text) or is_common(edges(word.text)[1], language)]
+        for word in no_names[:_RETRIES]:
             self._trials += 1
-            trial = yield from _as_if_ended(engine, part, stops_at_loop=True, banned=word.start)
-            if is_translated([item.text for item in trial.undelivered() if item.start >= word.start], part.source):
+            trial = (yield from _as_if_ended(engine, part, stops_at_loop=True, banned=word.start)).undelivered()
+            rest = [item.text for item in trial if item.start >= word.start]
+            is_whole = len(delivered) + len(trial) >= _SHORTEST_TRIAL * len(whole)
+            if is_translated(rest, part.source) and is_whole and copy_start(rest, part.source) is None:
                 part.sentence.ban(word.start)
                 return True
         return False
@@ -160,7 +179,8 @@ class Review:
             if item.kind == "term" and place.stop > place.start:
                 ending = yield from self._ending(engine, item, words, place)
             new = [*new[: place.start], *placing.shown(item, place, ending), *new[place.stop :]]
-            restored += [item.source] * (item.kind != "term")
+            if item.kind != "term":
+                restored.append(item.source)
         for text in restored:
             self._report("restored", text)
         return new
@@ -185,10 +205,39 @@ class Review:
         is_inflection = last.startswith(stem) and edges(own.text)[1].endswith(ending) and len(ending) <= _LONGEST_ENDING
         return ending if is_inflection and following[:1] == [edges(word.text)[1] for word in after[:1]] else ""
 
+    def _afterthought(self, engine: Engine, new: Sequence[TargetWord]) -> Work[list[TargetWord]]:
+        """The translation of a phrase that the model has passed over. Its place is past, so it follows the sentence."""
+        part = self.part
+        if not (phrase := coverage.skipped_phrase(part, new)):
+            return []
+        words = [*part.delivered, *new]
+        reader = Reader(engine.backend.vocabulary)
+        engine.join(sentence := Sentence(engine.backend, part.sentence.settings, reader, may_be_rewound=True))
+        try:
+            review = Review(Part(part.codec, sentence, part.first_word, words[-1].text, True), True)
+            for number, word in enumerate(coverage.as_sentence(phrase, part.codec), start=1):
+                review.part.push(word, final=number == len(phrase))
+            review.read(self._glossary, is_open=False)
+            sentence.inform(
+                Context(terms=review.terms), words_waiting=len(phrase), drafts_meanwhile=False
+            )  # it reads all first
+            added = yield from review.new_words(engine, may_break_off=False)
+        finally:
+            engine.leave(sentence)
+        if any(kind not in ("restored", "unit") for kind, _ in review.found) or not coverage.is_news(added, words):
+            return []
+        self._report("resumed", join_words(phrase)[:80])
+        last = words[-1]._replace(read=len(part.words), is_put=True)
+        return [last._replace(text=word.text, joined=word.joined) for word in added]
+
     def _concluded(self, new: Sequence[TargetWord]) -> Sequence[TargetWord]:
         part = self.part
         if part.is_finished:
-            new = guards.checked_whole(part, new, self._report) if self._has_guards else new
+            if self._has_guards:
+                for name in coverage.lost_names(part, new):
+                    if not any(name in item.source for item in self.required):
+                        self._report("lost", name)
+                new = guards.checked_whole(part, new, self._report)
             for item in Placing(part, self.required, new).missing:
                 self._report("unplaced" if item.kind == "term" else "lost", item.source)
         for word in new:

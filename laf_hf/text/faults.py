@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from laf_hf.text.punctuation import as_recognised
 from laf_hf.text.scripts import size_in_words
@@ -63,6 +64,22 @@ def is_copy(target: Sequence[str], source: Sequence[str]) -> bool:
     return all(_key(word) in known for word in target) and any(map(is_plain_word, target))
 
 
+def copy_start(target: Sequence[str], source: Sequence[str], checked: int = 0) -> int | None:
+    """Where a stretch of the source with several plain words begins to stand in `target`, as a quotation may.
+
+    Args:
+        checked: A stretch that ends within the first so many words does not count.
+    """
+    pairs = set(pairwise(map(_key, source)))
+    start = 0
+    for stop in range(2, len(target) + 1):
+        if (_key(target[stop - 2]), _key(target[stop - 1])) not in pairs:
+            start = stop - 1
+        elif stop > checked and _size(list(filter(is_plain_word, target[start:stop]))) >= _LEAST_COPIED:
+            return start
+    return None
+
+
 def is_translated(target: Sequence[str], source: Sequence[str]) -> bool:
     """Whether it has some plain words, and few of them are the source's."""
     known = set(map(_key, source))
@@ -93,7 +110,7 @@ def _most_repeated(words: Sequence[str]) -> int:
 
 def _commonest_pair(words: Sequence[str]) -> int:
     keys = list(map(_key, words))
-    return max(Counter(zip(keys, keys[1:], strict=False)).values(), default=0)
+    return max(Counter(pairwise(keys)).values(), default=0)
 
 
 def _size(words: Sequence[str]) -> float:

@@ -1,5 +1,7 @@
 """All of a sentence is translated, also where the model stops early or copies its source."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import fake, toy
@@ -19,7 +21,7 @@ class Forgetful(fake.ScriptedBackend):
         super().__init__(model, lambda source: [token for ids in self.words(source) for token in ids])
 
     def words(self, source):
-        said = toy.tokenizer().decode(source.ids).split()
+        said = re.findall(r"\w+", toy.tokenizer().decode(source.ids).lower())
         return [toy.ids_of(toy.ENGLISH[toy.GERMAN.index(said[at])]) for at in self.order if at < len(said)]
 
     def score(self, slots, targets, starts, needs):
@@ -63,6 +65,22 @@ def test_a_loop_is_mended_before_the_rest_is_translated(forgetful, monkeypatch):
     assert [notice.kind for notice in result.notices] == ["loop", "resumed"]
 
 
+@pytest.mark.parametrize("policy", [{"wait_k": 7}, {"policy": "full"}], ids=str)
+def test_a_phrase_that_the_model_passes_over_follows_the_sentence(forgetful, monkeypatch, policy):
+    monkeypatch.setattr(Forgetful, "order", [0, 1, 2, 3, 4, 10, 11, 12])
+    [result] = forgetful.translate("null eins zwei null zwei, drei vier fünf sieben acht, sechs neun sechs", **policy)
+    assert result.text == "zero one two zero two six nine six three four five seven eight"
+    assert [(notice.kind, notice.text) for notice in result.notices] == [("resumed", "drei vier fünf sieben acht,")]
+
+
+def test_a_name_that_the_model_passes_over_is_reported(forgetful, monkeypatch):
+    monkeypatch.setattr(Forgetful, "order", [0, 2, 3])
+    monkeypatch.setattr(forgetful.runtime.codec.config, "source_lang", "en")
+    [result] = forgetful.translate("eins Sieben zwei drei", policy="full")
+    assert result.text == "one two three"
+    assert [(notice.kind, notice.text) for notice in result.notices] == [("lost", "Sieben")]
+
+
 @pytest.fixture(scope="module")
 def t5(t5_small):
     return Translator.from_pretrained(t5_small, target_lang="de", quantize="int8")
@@ -80,6 +98,28 @@ def test_t5_translates_a_long_sentence_to_its_end(t5):
     [result] = t5.translate(source)
     assert [result.text.count(word) for word in ("Brücke", "Krankenhaus", "Lissabon", "47", "Kinder")] == [1] * 5
     assert [notice.kind for notice in result.notices] == ["resumed"]
+
+
+@pytest.mark.download
+def test_t5_drops_no_phrase_in_mid_sentence_and_says_none_twice(t5):
+    sources = [
+        "Coming back to the question of money, what did the new law mean for your school, is its impact being felt "
+        "already?",
+        "And all of a sudden, he would no longer appear to be merely a teacher.",
+    ]
+    (dropped, idiom), raw = (t5.translate(sources, policy="full", guards=guards) for guards in (True, False))
+    assert "Geld" not in raw[0].text and dropped.text.startswith(raw[0].text) and "Frage des Geldes" in dropped.text
+    assert [(notice.kind, notice.text) for notice in dropped.notices] == [
+        ("resumed", "Coming back to the question of money,")
+    ]
+    assert idiom == raw[1]
+
+
+@pytest.mark.download
+def test_t5_leaves_no_quotation_in_english(t5):
+    source = 'He looked up at the roof, and he said, "Excuse me, can you not see that I am working?"'
+    guarded, raw = (t5.translate(source, policy="full", guards=guards)[0].text for guards in (True, False))
+    assert "I am working" in raw and "ich arbeite" in guarded
 
 
 @pytest.mark.download
