@@ -15,7 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 
-from laf_hf.source.punctuator import CONTEXT, MARKS, PUNCTUATOR_NAME, Cache, Estimate, Punctuator, bundled_punctuator
+from laf_hf.source.punctuator import (
+    CONTEXT,
+    MARKS,
+    PUNCTUATOR_NAME,
+    Cache,
+    Estimate,
+    Punctuator,
+    Reading,
+    bundled_punctuator,
+)
 from laf_hf.source.repair.disfluencies import is_filler
 from laf_hf.source.repair.restoring import is_case_in_doubt, with_case, with_mark
 from laf_hf.source.segmenter import SEGMENTER_NAME, Segmenter
@@ -165,7 +174,8 @@ class Punctuating(Stage):
         self._shortest = _SHORTEST_IN_A_LINE if by_line else 1
         self._context: tuple[str, ...] = ()
         self._cache: Cache = None
-        self._stretch = 0
+        self._stretch = 0  # of `_CACHED_WORDS` words, to which the cache belongs
+        self._prepared: Reading | None = None
         self._estimates: Sequence[Estimate] = ()  # one for each held word
         self._length = 0  # of the open sentence
         self._odds_after: dict[int, float] = {}  # the place of the word before the latest pause, and that pause's odds
@@ -182,13 +192,23 @@ class Punctuating(Stage):
     def note_pause(self, place: int, odds: float) -> None:
         self._odds_after = {place: odds}
 
+    def prepare(self, word: SourceWord) -> Reading | None:
+        """The pass that this word needs, if any. It must be the next to be pushed."""
+        self._prepared = self._reading(word)
+        return self._prepared
+
     def push(self, words: Sequence[SourceWord], final: bool) -> list[SourceWord]:
         settled: list[SourceWord] = []
         for number, word in enumerate(words, start=1):
+            reading = self._prepared or self._reading(word)
+            self._prepared = None
             self._context = (*self._context[-CONTEXT:], word.text)
-            if self.held or word.lacks_case or self._needs_mark(word):
+            if self._must_hold(word):
                 self.held += (word,)
-                self._estimate(word.place)
+                if reading is not None:
+                    estimates, self._cache = reading.result()
+                    self._estimates = estimates[-len(self.held) :]
+                    self._stretch = word.place // _CACHED_WORDS
                 settled += self._release(final and number == len(words))
             else:
                 self._cache = None  # it lacks this word
@@ -198,12 +218,14 @@ class Punctuating(Stage):
             self._length = 0
         return settled
 
-    def _estimate(self, place: int) -> None:
-        if self._scorers.punctuator is not None:
-            cache = self._cache if place // _CACHED_WORDS == self._stretch else None
-            estimates, self._cache = self._scorers.punctuator.read(self._context, cache)
-            self._estimates = estimates[-len(self.held) :]
-            self._stretch = place // _CACHED_WORDS
+    def _must_hold(self, word: SourceWord) -> bool:
+        return bool(self.held) or word.lacks_case or self._needs_mark(word)
+
+    def _reading(self, word: SourceWord) -> Reading | None:
+        if self._scorers.punctuator is None or not self._must_hold(word):
+            return None
+        cache = self._cache if word.place // _CACHED_WORDS == self._stretch else None
+        return Reading(self._scorers.punctuator, (*self._context, word.text), cache)
 
     def _needs_mark(self, word: SourceWord) -> bool:
         return self._scorers.adds_marks and word.lacks_mark
@@ -299,6 +321,10 @@ class SentenceEnds:
     def ahead(self) -> SourceWord | None:
         """The next word of the open sentence, if it only waits for its case and its mark."""
         return None if self._punctuating is None or self._candidates else self._punctuating.ahead
+
+    def prepare(self, words: Sequence[SourceWord]) -> Reading | None:
+        """The punctuator's first pass for the words that will be pushed next, if they need one."""
+        return self._punctuating.prepare(words[0]) if self._punctuating and words else None
 
     def push(self, words: Sequence[SourceWord], final: bool) -> list[list[Release]]:
         """For each word that is now settled, what it releases. A word in doubt releases nothing, and the next both."""

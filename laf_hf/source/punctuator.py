@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -34,6 +35,7 @@ _SHAPE = (  # the fields of a BertConfig that are stored
     *("max_position_embeddings", "type_vocab_size", "hidden_act", "layer_norm_eps"),
 )
 _MOST_PIECES = 4  # of one word
+_MOST_TEXTS = 6  # in one pass. Its attention grows with their square.
 # Weights are stored as multiples of this share of their row's spread. Deflate then needs 4 bits for each.
 _STEP = 0.28
 
@@ -49,6 +51,19 @@ class Estimate(NamedTuple):
     @property
     def end(self) -> float:
         return sum(self.marks[MARKS.index(".") :])
+
+
+class _Tokens(NamedTuple):
+    """The new ones of a text, and the keys and values of its earlier ones.
+
+    Args:
+        firsts: Where in `ids` each of the words that get an estimate starts.
+    """
+
+    ids: Sequence[int]
+    positions: Any
+    past: np.ndarray
+    firsts: Any = ()
 
 
 class Punctuator(nn.Module):
@@ -112,6 +127,23 @@ class Punctuator(nn.Module):
         Args:
             cache: What it returned for the same text one word earlier. It is left as it is, so forks may share it.
         """
+        return self.read_many([(words, cache)])[0]
+
+    def read_many(self, texts: Sequence[tuple[Sequence[str], Cache]]) -> list[tuple[list[Estimate], Cache]]:
+        """What `read` gives for each, from one pass."""
+        inputs = [self._new_tokens(*text) for text in texts]
+        results: list[tuple[list[Estimate], Cache]] = []
+        for tokens, (scores, grown) in zip(inputs, self._run(inputs), strict=True):
+            by_word = scores[tokens.firsts]
+            logits = [word_logits(by_word, word, len(by_word) - 1 - word) for word in range(len(by_word))]
+            results.append((_estimates(np.array(logits)), grown))
+        return results
+
+    def estimate(self, words: Sequence[str], count: int) -> list[Estimate]:
+        """For the last `count` of `words`, and no more than `read` gives."""
+        return self.read(words)[0][-count:]
+
+    def _new_tokens(self, words: Sequence[str], cache: Cache) -> _Tokens:
         pieces = list(map(self._bare_pieces, words[-CONTEXT:]))
         sizes = [len(word) for word in pieces[-LOOK_AHEAD - 1 :]]
         ids = [piece for word in pieces for piece in word]
@@ -119,33 +151,40 @@ class Punctuator(nn.Module):
             past, ids = cache[:, :, :, : cache.shape[3] - sum(sizes[:-1])], ids[-sum(sizes) :]
         else:
             past, ids = self._empty_cache(), ids[-WINDOW // 2 :]
-        scores, cache = self._run(ids, np.arange(len(ids)) + past.shape[3] - 1, past)
-        scores = scores[_firsts(sizes)]
-        logits = [word_logits(scores, word, len(sizes) - 1 - word) for word in range(len(sizes))]
-        return _estimates(np.array(logits)), cache
+        return _Tokens(ids, np.arange(len(ids)) + past.shape[3] - 1, past, _firsts(sizes))
 
-    def estimate(self, words: Sequence[str], count: int) -> list[Estimate]:
-        """For the last `count` of `words`, and no more than `read` gives."""
-        return self.read(words)[0][-count:]
+    def _no_tokens(self) -> np.ndarray:
+        config = self.encoder.config
+        return np.zeros((config.num_hidden_layers, 2, 1, 0, config.hidden_size), np.float32)
 
     def _empty_cache(self) -> np.ndarray:
         if self._frame_cache is None or self.training:
-            self._frame_cache = self._run(self.frame, FRAME_POSITIONS)[1]
+            [(_, self._frame_cache)] = self._run([_Tokens(self.frame, FRAME_POSITIONS, self._no_tokens())])
         return self._frame_cache
 
     @torch.inference_mode()
-    def _run(self, ids: Sequence[int], positions: Any, past: Cache = None) -> tuple[np.ndarray, np.ndarray]:
-        """The scores [T, outputs], and `past` with these tokens added."""
-        config = self.encoder.config
-        if past is None:
-            past = np.zeros((config.num_hidden_layers, 2, 1, 0, config.hidden_size), np.float32)
-        feed = {"ids": np.array([ids]), "positions": np.array(positions), "past": np.ascontiguousarray(past)}
+    def _run(self, texts: Sequence[_Tokens]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each text the scores [T, outputs], and its `past` with these tokens added.
+
+        The texts stand one after another in a single row, which needs no padding, and each sees only itself.
+        """
+        ids, positions, pasts, _ = zip(*texts, strict=True)
+        sizes = list(map(len, ids))
+        owners = np.repeat(range(len(texts)), sizes)
+        past_owners = np.repeat(range(len(texts)), [past.shape[3] for past in pasts])
+        bias = np.where(owners[:, None] == np.append(past_owners, owners), np.float32(0), np.float32(-np.inf))
+        past = np.concatenate(pasts, 3) if pasts[1:] else pasts[0]
+        feed = {"ids": np.concatenate(ids)[None], "positions": np.concatenate(positions), "bias": bias[None, None]}
         if not self.training and (program := self._graph.of(self, self._compile)):
-            scores, *pairs = program(feed)
+            tables = (table for pair in past for table in pair)
+            scores, *new = program(feed | {f"past_{number}": table for number, table in enumerate(tables)})
         else:
-            found, by_layer = self(*map(torch.from_numpy, feed.values()))
-            scores, pairs = found.numpy(), [part.numpy() for pair in by_layer for part in pair]
-        return scores[0], np.stack(pairs).reshape(*past.shape[:3], -1, config.hidden_size)
+            found, pairs = self(*map(torch.from_numpy, (feed["ids"], feed["positions"], past, feed["bias"])))
+            scores, new = found.numpy(), [table[:, len(past_owners) :].numpy() for pair in pairs for table in pair]
+        starts = np.cumsum(sizes[:-1], dtype=int)
+        added = np.split(np.stack(new).reshape(*past.shape[:3], len(owners), -1), starts, 3)
+        caches = [np.concatenate(parts, 3) for parts in zip(pasts, added, strict=True)]
+        return list(zip(np.split(scores[0], starts), caches, strict=True))
 
     def train(self, mode: bool = True) -> Self:
         self._graph = FloatGraph(may_change=False)  # the old one holds the weights as they were
@@ -193,11 +232,38 @@ class UncachedPunctuator(Punctuator):
     format_version = 1
     _outputs = _LABELS
 
-    def read(self, words: Sequence[str], cache: Cache = None) -> tuple[list[Estimate], Cache]:
+    def read_many(self, texts: Sequence[tuple[Sequence[str], Cache]]) -> list[tuple[list[Estimate], Cache]]:
+        inputs = [self._new_tokens(*text) for text in texts]
+        passes = zip(inputs, self._run(inputs), strict=True)
+        return [(_estimates(scores[tokens.firsts]), None) for tokens, (scores, _) in passes]
+
+    def _new_tokens(self, words: Sequence[str], cache: Cache) -> _Tokens:
         pieces = list(map(self._bare_pieces, words[-CONTEXT:]))
         ids = [self.frame[0], *[piece for word in pieces for piece in word][-40:], self.frame[1]]
-        scores = self._run(ids, range(len(ids)))[0][:-1]
-        return _estimates(scores[_firsts([len(word) for word in pieces[-LOOK_AHEAD - 1 :]])]), None
+        firsts = _firsts([len(word) for word in pieces[-LOOK_AHEAD - 1 :]]) - 1  # before the frame's end
+        return _Tokens(ids, range(len(ids)), self._no_tokens(), firsts)
+
+
+@dataclass(eq=False)
+class Reading:
+    """A call of `Punctuator.read` that a stream is about to need. Whoever runs many streams may make them together."""
+
+    punctuator: Punctuator
+    words: Sequence[str]
+    cache: Cache
+    found: tuple[list[Estimate], Cache] | None = None
+
+    def result(self) -> tuple[list[Estimate], Cache]:
+        return self.found or self.punctuator.read(self.words, self.cache)
+
+
+def read_together(readings: Sequence[Reading]) -> None:
+    for punctuator in {reading.punctuator for reading in readings}:
+        own = [reading for reading in readings if reading.punctuator is punctuator]
+        for batch in (own[start : start + _MOST_TEXTS] for start in range(0, len(own), _MOST_TEXTS)):
+            texts = [(reading.words, reading.cache) for reading in batch]
+            for reading, found in zip(batch, punctuator.read_many(texts), strict=True):
+                reading.found = found
 
 
 _FORMATS = {kind.format_version: kind for kind in (UncachedPunctuator, Punctuator)}

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from laf_hf.policies.base import check_count
 from laf_hf.source.ends import Bareness, Release, Scorers, SentenceEnds
 from laf_hf.source.hypothesis import Hypothesis
 from laf_hf.source.options import Options
-from laf_hf.source.punctuator import CONTEXT
+from laf_hf.source.punctuator import CONTEXT, Reading
 from laf_hf.source.repair.cleaning import Cleaning
 from laf_hf.source.repair.disfluencies import Disfluencies
 from laf_hf.source.repair.numbers import Numbers
@@ -23,7 +22,7 @@ from laf_hf.text.amounts import LANGUAGES
 from laf_hf.text.glossary import Glossary
 from laf_hf.text.languages import is_same_language, language_name
 from laf_hf.text.notices import Notices
-from laf_hf.text.words import SourceWord, TimedWord, WordCodec
+from laf_hf.text.words import SourceWord, TimedWord, WordCodec, share_time
 
 
 class Heard(NamedTuple):
@@ -72,6 +71,8 @@ class Passage(NamedTuple):
         delay: The source words pushed since then.
         waiting: The words that follow at once, so that the model may as well read them first.
         ahead: The word after these, which still waits for its mark. It will come again, in the `words` of a passage.
+        came_together: The caller gave the waiting words at once. Otherwise the punctuator has held them back, mostly at
+            a sentence's end, where a draft for each would add to the longest wait that there is.
     """
 
     words: Sequence[SourceWord]
@@ -83,10 +84,17 @@ class Passage(NamedTuple):
     time: float
     waiting: int = 0
     ahead: SourceWord | None = None
+    came_together: bool = False
 
 
 # What each word releases. It is lazy, so that the translators have had one step's passages before the next is made.
-Steps = Iterator[list[Passage]]
+# A pass of the punctuator is announced first, so that it can be made together with those of other streams.
+Steps = Iterator[list[Passage] | Reading]
+
+
+def passages_of(steps: Steps) -> Iterator[Passage]:
+    """For a caller who has only this stream."""
+    return (passage for step in steps if not isinstance(step, Reading) for passage in step)
 
 
 def never() -> bool:
@@ -264,10 +272,9 @@ class SourceStream:
         if timed.joined and texts:
             texts[0] = texts[0][0], True
         self._last_character = timed.text[-1:] or self._last_character
-        bounds = list(accumulate((len(text) + 1 for text, _ in texts), initial=0))
-        times = [timed.start + (timed.end - timed.start) * bound / max(1, bounds[-1]) for bound in bounds]
+        times = share_time((text for text, _ in texts), timed.start, timed.end)
         words = []
-        for (text, joined), (start, end) in zip(texts, pairwise(times), strict=True):
+        for (text, joined), (start, end) in zip(texts, times, strict=True):
             try:
                 self._codec.read(text)
                 words.append(SourceWord(text, joined, start, end, timed.speaker))
@@ -291,15 +298,18 @@ class SourceStream:
     def _steps(self, words: list[SourceWord], final: bool, together: bool) -> Steps:
         """At least one, so that a long text whose words are all held still lets other streams have their turn."""
         self._recent = (*self._recent[-CONTEXT:], *(word.text for word in words))
-        releases = self._ends.push(self._repaired(words, final), final) or [[]]
+        repaired = self._repaired(words, final)
+        if reading := self._ends.prepare(repaired):
+            yield reading
+        releases = self._ends.push(repaired, final) or [[]]
         # Words that the punctuator has held come out at once, too.
-        together = together or any(word.lacks_mark for release in releases[0] for word in release.words)
+        at_once = together or any(word.lacks_mark for release in releases[0] for word in release.words)
         for number, released in enumerate(releases, start=1):
-            passages = [self._counted(release, len(releases) - number if together else 0) for release in released]
+            passages = [self._counted(release, len(releases) - number if at_once else 0) for release in released]
             if number == len(releases) and (ahead := self._ends.ahead) and ahead.place > self._first:
                 last = passages.pop() if passages else self.passage([], False)
                 passages.append(last._replace(ahead=ahead))
-            yield passages
+            yield [passage._replace(came_together=together) for passage in passages]
 
     def _repaired(self, words: list[SourceWord], final: bool) -> list[SourceWord]:
         for stage in self._stages:

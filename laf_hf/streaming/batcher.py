@@ -10,11 +10,12 @@ from typing import Any
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Sentence
+from laf_hf.source.punctuator import Reading, read_together
 from laf_hf.streaming.work import Replies, Result, Work
 
 # A step that takes in new words runs the encoder too. Sparing most steps that lets a sentence's long end out sooner.
-_STEPS_IN_A_ROW = 6
-_SECONDS_IN_A_ROW = 0.05
+_STEPS_IN_A_ROW = 16
+_SECONDS_IN_A_ROW = 0.12
 # Costly work sits out rounds in proportion, so that another stream's many small steps are not each held up by it.
 _FREE_TOKENS = 64
 _TOKENS_A_ROUND = 16
@@ -29,12 +30,13 @@ _NOT_RUNNING = "streams work only inside the `async with` block of their AsyncTr
 
 @dataclass(eq=False)
 class _Job:
-    """Work, the sentence or the replies that it waits for, and the rounds until that sentence gets its step."""
+    """Work, what it waits for, and the rounds until its sentence gets a step."""
 
     work: Work[Any]
     future: Future
     sentence: Sentence | None = None
     replies: Replies | None = None
+    reading: Reading | None = None
     rounds_off: int = 0
 
     def advance(self) -> bool:
@@ -51,6 +53,7 @@ class _Job:
             return False
         self.sentence = need if isinstance(need, Sentence) else None
         self.replies = need if isinstance(need, Replies) else None
+        self.reading = need if isinstance(need, Reading) else None
         tokens = max(0, self.sentence.step_tokens - _FREE_TOKENS) if self.sentence else 0
         self.rounds_off = 1 + tokens // _TOKENS_A_ROUND + int((thread_time() - started) / _SECONDS_A_ROUND)
         return True
@@ -164,6 +167,12 @@ class Batcher:
         """Advance the jobs that have had their step, and give one to those whose turn it is. Returns who goes on."""
         self.jobs = len(jobs) + len(self._sleeping)
         jobs = [job for job in jobs if self._goes_on(job)]
+        if readers := {job: job.reading for job in jobs if job.reading}:
+            with suppress(Exception):  # each then makes its own pass, and only the one at fault fails
+                read_together(list(readers.values()))
+            for job in readers:
+                job.rounds_off = 0
+            jobs = [job for job in jobs if job not in readers or self._goes_on(job)]
         rounds = min((job.rounds_off for job in jobs), default=0)  # those in which nobody would run take no time
         for job in jobs:
             job.rounds_off -= rounds

@@ -8,6 +8,7 @@ from itertools import chain
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.source.options import Options
+from laf_hf.source.punctuator import Reading
 from laf_hf.source.stream import Heard, Passage, SourceStream, Start, Steps, never
 from laf_hf.streaming.captions import Caption, caption_of
 from laf_hf.streaming.target import TargetStream
@@ -148,10 +149,15 @@ class Talk:
         steps = call()
         captions: list[Caption] = []
         try:
-            for number, passages in enumerate(steps):
-                if number:
+            has_had_turn = False
+            for step in steps:
+                if has_had_turn:
                     yield None  # words that need no step must not keep the engine from others either
-                for passage in passages:
+                has_had_turn = not isinstance(step, Reading)
+                if isinstance(step, Reading):
+                    yield step
+                    continue
+                for passage in step:
                     captions += self._in_source_language(passage)
                     works = [target.translate(passage) for target in self.targets.values()]
                     captions += chain.from_iterable((yield from side_by_side(works)))

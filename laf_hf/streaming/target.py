@@ -183,7 +183,7 @@ class TargetStream:
             return []
         part = review.part
         review.read(self.options.glossary, is_open=not passage.ends)
-        part.sentence.inform(Context(self._earlier, review.terms), passage.waiting)
+        part.sentence.inform(Context(self._earlier, review.terms), passage.waiting, passage.came_together)
         new = yield from review.new_words(self.engine, may_break_off)
         for kind, text in review.news():
             self.notices.add(kind, text, passage.sentence)

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Sentence
+from laf_hf.source.punctuator import Reading
 
 _BATCHES_SORTED = 8
 _LONGEST_WAIT = 0.5  # seconds. On Windows, Ctrl-C cannot end a wait
@@ -22,7 +23,8 @@ class Replies(frozenset[Future]):
 
 
 # Work yields the sentence that needs a step, the replies that it waits for, or None to let others have their turn.
-Need = Sentence | Replies | None
+# It also yields a pass that it is about to ask of a punctuator, and makes that itself unless its runner has.
+Need = Sentence | Replies | Reading | None
 Work = Generator[Need, None, Result]
 
 
@@ -149,7 +151,8 @@ class _Running(Generic[Result]):
     def advance(self) -> bool:
         """Let it go on until it needs something. If it ends instead, its result or its error goes to `future`."""
         try:
-            need = next(self.work)
+            while isinstance(need := next(self.work), Reading):
+                pass
             self.awaited = need if isinstance(need, Replies) else ()
             return True
         except StopIteration as done:

@@ -12,7 +12,7 @@ from laf_hf.backends.runtime import Runtime
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.source.options import Options
-from laf_hf.source.stream import Heard, SourceStream, Start
+from laf_hf.source.stream import Heard, SourceStream, Start, passages_of
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
 from laf_hf.streaming.work import Work, run_together
@@ -87,10 +87,10 @@ class FileTranslator:
         source: list[list[SourceWord]] = [[]]
         places = []
         for word in words:
-            for passages in stream.hear(Heard([word.timed]), word.end, word is words[-1], together=False):
-                for passage in passages:
-                    source[-1] += passage.words
-                    source += [[]] * (passage.closes and bool(source[-1]))
+            for passage in passages_of(stream.hear(Heard([word.timed]), word.end, word is words[-1], together=False)):
+                source[-1] += passage.words
+                if passage.closes and source[-1]:
+                    source.append([])
             places.append(stream.pushed)
             self.report(stream.notices.take(), word.cue + 1)
         sentences = list(filter(None, source))

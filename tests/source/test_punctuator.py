@@ -12,9 +12,16 @@ from laf_hf import Translator
 from laf_hf.backends.base import Prompt
 from laf_hf.backends.runtime import ModelSpec
 from laf_hf.backends.seq2seq import Seq2SeqRuntime
-from laf_hf.decoding.sentence import Sentence
+from laf_hf.decoding.engine import Engine
+from laf_hf.decoding.sentence import Sentence, Settings
 from laf_hf.source.ends import Punctuating, Scorers
+from laf_hf.source.options import Options
 from laf_hf.source.punctuator import FRAME_POSITIONS, PUNCTUATOR_NAME, Estimate, Punctuator, word_logits
+from laf_hf.streaming.batcher import Batcher
+from laf_hf.streaming.captions import words_in
+from laf_hf.streaming.talk import Talk
+from laf_hf.streaming.target import TargetStream
+from laf_hf.streaming.work import at_once
 from laf_hf.text.punctuation import as_recognised
 from laf_hf.text.words import SourceWord
 
@@ -69,6 +76,40 @@ def test_the_cache_gives_what_bert_gives_for_the_whole_text():
             assert estimate.marks == pytest.approx(marks.tolist(), abs=1e-4)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_texts_in_one_pass_get_what_each_gets_alone(version):
+    punctuator = stored(version)
+    texts = [WORDS[start : start + size] for start, size in ((0, 1), (9, 7), (30, 50), (90, 3))]
+    caches = [None, punctuator.read(texts[1][:-1])[1], punctuator.read(texts[2][:-1])[1], None]
+    together = punctuator.read_many(list(zip(texts, caches, strict=True)))
+    for words, cache, (found, found_cache) in zip(texts, caches, together, strict=True):
+        expected, expected_cache = punctuator.read(words, cache)
+        assert numbers(found) == pytest.approx(numbers(expected), abs=1e-5)
+        assert found_cache == (None if version == 1 else pytest.approx(expected_cache, abs=1e-5))
+
+
+def test_streams_share_the_punctuators_passes_and_get_the_words_that_they_get_alone(monkeypatch):
+    translator, punctuator = Translator.from_pretrained(toy.FORMAT_1), stored(2)
+    monkeypatch.setitem(translator.runtime.sidecars, PUNCTUATOR_NAME, punctuator)
+    monkeypatch.setattr(translator.runtime.codec, "reads_case", True)
+    texts = [" ".join(WORDS[start : start + 8]) for start in (0, 20, 40)]
+    alone = [translator.stream().push(text, final=True) for text in texts]
+    sizes, read_many = [], punctuator.read_many
+    monkeypatch.setattr(punctuator, "read_many", lambda texts: sizes.append(len(texts)) or read_many(texts))
+    runtime, futures = translator.runtime, []
+    engine = Engine(runtime.backend())
+
+    def all_at_once():
+        for text in texts:
+            talk = Talk(TargetStream(runtime, engine, Settings.of(runtime), Options("auto")))
+            futures.append(batcher.submit(talk.push(text, final=True)))
+
+    with Batcher(engine) as batcher:
+        batcher.submit(at_once(all_at_once)).result()
+        assert [words_in(runtime.languages[1], future.result()) for future in futures] == alone
+    assert sizes[0] == 3 and sum(sizes) == 24
+
+
 def test_words_of_many_pieces_never_overfill_the_cache():
     punctuator = stored(2)
     words, cache, sizes = ["siebenbenben"] * 40, None, []
@@ -97,6 +138,14 @@ class Hesitant:
         marks = [[word[-1].isalpha(), *(word[-1] == mark for mark in ",.?")] for word in WRITTEN.split()]
         known = [*marks[: len(words) - 1], [0.7, 0.0, 0.3, 0.0]]
         return [Estimate(mark, [1.0, 0.0, 0.0]) for mark in known], None
+
+
+class Doubtful(Hesitant):
+    """Is sure that no sentence ends, except after the second word, which takes it three more."""
+
+    def read(self, words, cache):
+        ends = [0.3 * (at == 1 and len(words) < 5) for at in range(len(words))]
+        return [Estimate([1 - end, 0.0, end, 0.0], [1.0, 0.0, 0.0]) for end in ends], None
 
 
 def streamed(translator, text, monkeypatch):
@@ -128,6 +177,20 @@ def test_a_model_that_rereads_its_source_gets_a_word_at_once_and_its_mark_later(
     counts, sentences = streamed(translator, as_recognised(WRITTEN), monkeypatch)
     assert counts == [0, 2, 3, 4, 5, 6, 7, 7, 9, 10, 11, 12, 13]  # only a sentence's first word waits
     assert sentences == streamed(translator, WRITTEN.replace("?", "."), monkeypatch)[1]
+
+
+def test_words_that_the_punctuator_lets_go_at_once_cost_one_pass_of_the_encoder(pretrained, monkeypatch):
+    translator = originals.converted(pretrained("t5"))
+    monkeypatch.setitem(translator.runtime.sidecars, PUNCTUATOR_NAME, Doubtful())
+    monkeypatch.setattr(translator.runtime.codec, "reads_case", True)
+    sizes, note_encoded = [], Sentence.note_encoded
+    monkeypatch.setattr(
+        Sentence, "note_encoded", lambda *given: sizes.append(given[0].source.units) or note_encoded(*given)
+    )
+    stream = translator.stream(guards=False)
+    for word in as_recognised(WRITTEN).split()[:6]:
+        stream.push(word)
+    assert sizes == [1, 2, 5, 6]
 
 
 def test_a_model_with_a_causal_encoder_waits_for_the_mark(monkeypatch):

@@ -20,7 +20,7 @@ from laf_hf import LafConfig, Translator
 from laf_hf.source import ends
 from laf_hf.source.options import Options
 from laf_hf.source.punctuator import Punctuator, bundled_punctuator
-from laf_hf.source.stream import SourceStream, Start
+from laf_hf.source.stream import SourceStream, Start, passages_of
 from laf_hf.text.glossary import as_glossary
 from laf_hf.text.punctuation import as_recognised
 from laf_hf.text.tokenizer import train_tokenizer
@@ -47,7 +47,7 @@ def pushed(words, language="en", punctuates=False, glossary=None):
         source = SourceStream(codec(language), {}, Options("auto", glossary=as_glossary(glossary)), Start())
 
     def released(text, final):
-        return [word for step in source.push(text, final) for passage in step for word in passage.words]
+        return [word for passage in passages_of(source.push(text, final)) for word in passage.words]
 
     return [*(released(f" {word}", False) for word in words), released("", True)]
 
@@ -116,6 +116,11 @@ def test_what_was_meant(language, said, meant):
         ("en", "dial five five five"),
         ("en", "tens of thousands came in the twenty tens"),
         ("en", "it costs nineteen ninety nine"),
+        ("en", "the film starts twenty fifteen tonight"),
+        ("en", "we meet at nineteen forty five"),
+        ("en", "open until eighteen thirty"),
+        ("en", "be there by twenty ten this evening"),
+        ("en", "take the twenty oh five train"),
         ("es", "cientos de miles de personas y miles de millones"),
         ("fr", "il coûte cinquante cents"),
         ("fr", "à trois milles de la côte"),
@@ -143,6 +148,8 @@ def test_words_that_can_be_read_in_two_ways_stay_as_they_were_said(language, sai
         ("en", "one million two hundred thousand people", "1200000 people"),
         ("en", "fifteen to twenty thousand people", "15 to twenty thousand people"),
         ("en", "in nineteen eighty four and in twenty oh five", "In 1984 and in 2005"),
+        ("en", "in twenty fifteen this changed by twenty sixteen", "In 2015 this changed by 2016"),
+        ("en", "look at nineteen eighty four", "Look at 1984"),
         ("en", "in twenty twenty and twenty twenty five", "In 2020 and 2025"),
         ("en", "in seventeen seventy six", "In 1776"),
         ("en", "at one point five billion", "At 1.5 billion"),

@@ -172,14 +172,14 @@ def _cache_inputs(graph: Graph, kind: str, layers: Any) -> list[CacheNames]:
 
 @torch.no_grad()
 def punctuator_program(bert: Any, output: nn.Linear) -> Program:
-    """`Punctuator.forward` for one text: from `ids`, `positions` and `past` to the scores, then keys and values."""
+    """`Punctuator.forward` on one row: from its arguments to the scores, then the new tokens' keys and values."""
     graph = Graph()
     config = bert.config
     tables = bert.embeddings
     writer = LayerWriter(graph, Backbone(activation=config.hidden_act))
     node = graph.node
     ids = graph.input("ids", 2, integers=True)
-    past = graph.input("past", 5, config.hidden_size)
+    bias = graph.input("bias", 4)
     by_position = tables.position_embeddings.weight + tables.token_type_embeddings.weight[0]
     positions = node("Gather", by_position, graph.input("positions", 1, integers=True))
     states = writer.norm(tables.LayerNorm, node("Add", node("Gather", tables.word_embeddings.weight, ids), positions))
@@ -190,15 +190,16 @@ def punctuator_program(bert: Any, output: nn.Linear) -> Program:
         return writer.norm(block.LayerNorm, node("Add", states, writer.linear(inputs, block.dense)))
 
     pairs: list[str] = []
-    for number, layer in enumerate(bert.encoder.layer):
+    for layer in bert.encoder.layer:
         attention = layer.attention.self
-        earlier = node("Gather", past, number)
+        projected = writer.linear(states, attention.query, attention.key, attention.value)
+        queries, *pair = graph.nodes("Split", 3, projected, axis=2, num_outputs=3)
         keys, values = (
-            node("Concat", node("Gather", earlier, side), writer.linear(states, projection), axis=1)
-            for side, projection in enumerate((attention.key, attention.value))
+            node("Concat", graph.input(f"past_{number}", 3, config.hidden_size), new, axis=1)
+            for number, new in enumerate(pair, start=len(pairs))
         )
-        pairs += keys, values
-        [context] = graph.attention(heads, scale, writer.linear(states, attention.query), keys, values, "")
+        pairs += pair
+        [context] = graph.attention(heads, scale, queries, keys, values, bias)
         states = added(layer.attention.output, context)
         states = added(layer.output, writer.activation(writer.linear(states, layer.intermediate.dense)))
     return graph.program([writer.linear(states, output), *pairs])
