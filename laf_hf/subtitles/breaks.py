@@ -15,6 +15,7 @@ from laf_hf.text.punctuation import ends_in_full_stop, is_abbreviation, is_punct
 # All costs are in one unit, so that they can be weighed against each other. A break in no special place costs 8.
 BREACH = 60.0
 TOO_FAST = 14.0  # less, since a fast speaker leaves no choice
+_EXCESS = 150.0  # times the square of the share by which it is too fast, so that no cue is sacrificed for the others
 _UNEVEN = 0.007  # times the square of the columns by which two lines differ
 _STRANDED = 5.0  # for a break that parts a clause from its first or last word
 _TOO_WIDE = 2.0  # for each column
@@ -67,7 +68,7 @@ class Spaced(Protocol):
 
 
 def _is_in(words: dict[str, str], word: str, lang: str) -> bool:
-    return f" {word.lower().replace('’', chr(39))} " in f" {words.get(base_code(lang), '')} "
+    return word.lower().replace("’", "'") in words.get(base_code(lang), "").split()
 
 
 def needs_next_word(word: str, lang: str) -> bool:
@@ -175,7 +176,8 @@ def _fit(layout: Layout, start: int, stop: int, place: Place) -> float:
     if start == stop:
         return 3 * BREACH if place.ends_line else _ALIKE
     if place.lines == 2:
-        return layout.line_break(start, stop)[0] + TOO_FAST / 2 * (layout.width(start, stop) > place.readable)
+        excess = max(0.0, layout.width(start, stop) / place.readable - 1)
+        return layout.line_break(start, stop)[0] + TOO_FAST * (excess > 0) + _EXCESS * min(excess, 1) ** 2
     return _overflow(layout.width(start, stop)) / 3 if place.lines else 0.0
 
 

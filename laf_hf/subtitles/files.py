@@ -102,9 +102,8 @@ class SubtitleFile:
 
 def form_of(line: str) -> str | None:
     """The format that a line near a file's start gives away."""
-    return (
-        "vtt" if _WEBVTT.match(line) else "ass" if _SECTION.match(line) else "srt" if _TIME_LINE.match(line) else None
-    )
+    signs = {"vtt": _WEBVTT, "ass": _SECTION, "srt": _TIME_LINE}
+    return next((form for form, sign in signs.items() if sign.match(line)), None)
 
 
 def _blocks(text: str, form: str) -> Iterator[Subtitle]:
@@ -126,8 +125,9 @@ def _label(before: str, form: str, is_first: bool) -> str | None:
     """The last line of the text before a cue's times, if that is the cue's number or identifier."""
     *earlier, last = before.removesuffix("\n").rsplit("\n", 2)
     stands_alone = bool(earlier) and not earlier[-1].strip()
-    is_number = last.strip(" \t\ufeff").isdecimal() and bool(earlier or is_first)
-    return last.strip(" \t\ufeff") or None if is_number or (stands_alone and form == "vtt") else None
+    label = last.strip(" \t\ufeff")
+    is_number = label.isdecimal() and bool(earlier or is_first)
+    return label if is_number or (label and stands_alone and form == "vtt") else None
 
 
 def _milliseconds(time: str) -> int | None:

@@ -55,7 +55,7 @@ _SOUND = regex.compile(
     r"|(?<=(?:^|[\n.!?…:\])])[\s>–—-]{0,9})[(（][^()（）]*[)）](?![,.;:]| *\p{Ll})"
 )
 _NAME = r"\p{Lu}[\p{L}.'’_-]{0,30}(?: [\p{Lu}\d#][\p{L}\d.'’_-]{0,30}){0,2}"
-_BRACKETED_NAME = regex.compile(rf"\[{_NAME}\](?=\s*[¿¡\"'“«]?\p{{L}})")
+_BRACKETED_NAME = regex.compile(rf"\[{_NAME}\](?=\s*[¿¡\"'“«]?\p{{L}})")  # or a sound, such as "[Laughter]"
 _LABEL = regex.compile(rf"(?<=(?:^|[\n\])])[\s>–—-]{{0,9}})({_NAME}|SPEAKER_\d+)(?: ?[(\[][^\n()\[\]]*[)\]])? ?:(?!\S)")
 _TURN = regex.compile(r"(?<=(?:^|\n)[ \t]{0,9})(?:[-‐–—]+(?![\d-])|>>+)|(?<=[.!?…] )(?:[-–](?= )|>>+)")
 _NOTES = regex.compile(r"[♪♫♬♩🎵🎶]+|(?<=^|\n)#(?= )|(?<= )#(?=\n|$)")
@@ -93,12 +93,21 @@ def labels_in(text: str) -> list[str]:
     return [match[1] for match in _LABEL.finditer(_without_direction(text))]
 
 
+def brackets_in(text: str) -> list[tuple[str, bool]]:
+    """Each sound with its brackets, and whether it is written as a speaker's name would be."""
+    text = _without_direction(text)
+    return [
+        (match[0], bool(_BRACKETED_NAME.match(text, match.start())) and not match[0].isupper())
+        for match in _SOUND.finditer(text)
+    ]
+
+
 def plain(text: str, syntax: Syntax) -> str:
     return "".join(character for character, _ in _characters(text, syntax)[0])
 
 
 def tokens_of(text: str, syntax: Syntax, labels: Collection[str] = ()) -> list[Token]:
-    """A tag inside a word is moved to the nearer end of it. `labels` are speakers' names."""
+    """A tag inside a word is moved to the nearer end of it. `labels` are speakers' names, with any brackets."""
     characters, tags = _characters(text, syntax)
     seen = "".join(character for character, _ in characters)
     tokens = []
@@ -173,7 +182,7 @@ def _spans(text: str, labels: Collection[str]) -> Iterator[tuple[Kind, int, int]
         paint("lyric", 0 if is_closing else notes[0].start(), len(text) if len(notes) % 2 else notes[-1].end())
     for match in _SOUND.finditer(text):
         paint("mark", *match.span())
-        if not (_BRACKETED_NAME.match(text, match.start()) and not match[0].isupper()):
+        if match[0] not in labels:
             paint("sound", match.start() + 1, match.end() - 1)
     for match in (*notes, *_ELLIPSIS.finditer(text)):
         paint("mark", *match.span())

@@ -1,7 +1,7 @@
 """Subtitles for a recording. Each sentence is translated whole, and shown while it is being said."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from math import ceil, inf
@@ -14,15 +14,11 @@ from laf_hf.streaming.captions import Caption
 from laf_hf.subtitles.breaks import BREACH, TOO_FAST, Layout, Place, shares
 from laf_hf.subtitles.cues import Cue
 from laf_hf.subtitles.style import COLUMNS, GAP, LINES, LONGEST, SHORTEST, reading_speed
+from laf_hf.subtitles.timing import LONG_ENOUGH, Speech, cue_times
 from laf_hf.text.words import join_words
 
 # In milliseconds.
-_EARLY, _LATE = 400, 500  # by which a cue inside a sentence may be moved, so that it and its neighbour can be read
-_LATE_OPENING = 150  # the same for one that opens a sentence, which never comes early
-_BORROWED = 150
-_LONG_ENOUGH = 1000  # for a word or two, if there is time
-_LEAST_SHOWN = 250
-_FLICKER = 500  # a shorter gap is closed
+_BORROWED = 150  # that a cue can count on from its neighbours, who may need their time too
 _PAUSE = 1000  # that a cue should not span
 # Costs, as in `breaks.py`.
 _A_CUE = 9.0
@@ -74,7 +70,9 @@ def spoken_sentences(captions: Sequence[Caption], source_lang: str, lang: str) -
 def new_cues(sentences: Iterable[SpokenSentence]) -> Iterator[Cue]:
     """Cues of at most two lines, each from when its part of the sentence begins until it has been said and read."""
     words = [word for sentence in sentences for word in sentence.timed()]
-    return (_cue(start, end, words[own]) for own, start, end in _Cutter(words).cues())
+    cutter = _Cutter(words)
+    parts = cutter.parts()
+    return map(_cue, cue_times([cutter.speech(part) for part in parts]), (words[part] for part in parts))
 
 
 def shared_cues(captions: Sequence[Caption], languages: Sequence[str]) -> dict[str, list[Cue]]:
@@ -83,32 +81,53 @@ def shared_cues(captions: Sequence[Caption], languages: Sequence[str]) -> dict[s
     They are cut on the source, the first of `languages`, with room for the longest translation.
     """
     source = [caption for caption in captions if caption.lang == languages[0]]
-    translated = {lang: spoken_sentences(captions, languages[0], lang) for lang in languages[1:]}
-    growth = {id(word): [(languages[0], 1.0)] for word in source}
+    translated = {lang: list(filter(all, spoken_sentences(captions, languages[0], lang))) for lang in languages[1:]}
+    growth: dict[int, dict[str, float]] = {id(word): {} for word in source}
     for lang, sentences in translated.items():
-        for sentence in filter(all, sentences):
+        for sentence in sentences:
             ratio = cell_len(join_words(sentence.target)) / max(1, cell_len(join_words(sentence.source)))
             for word in sentence.source:
-                growth[id(word)].append((lang, ratio))
-    cuts = _Cutter(source, list(growth.values())).cues()
-    cue_of = {id(word): index for index, (own, _, _) in enumerate(cuts) for word in source[own]}
-    found = {languages[0]: [_cue(start, end, source[own]) for own, start, end in cuts]}
-    for lang, sentences in translated.items():
-        shown: dict[int, list[Caption]] = {}
-        for sentence in filter(all, sentences):
-            runs = [list(run) for _, run in groupby(sentence.source, lambda word: cue_of[id(word)])]
-            words = sentence.target
-            seconds = ((end - start) / 1000 for _, start, end in (cuts[cue_of[id(run[0])]] for run in runs))
-            places = [
-                Place([word.text for word in run], LINES, readable=reading_speed(lang) * shown_for)
-                for run, shown_for in zip(runs, seconds, strict=True)
-            ]
-            parts = shares(words, places, lang)
-            for run, part in zip(runs, parts, strict=True):
-                words = sentence.target[part] or words  # with nothing left for it, the last words stay on screen
-                shown.setdefault(cue_of[id(run[0])], []).extend(replace(word, speaker=run[0].speaker) for word in words)
-        found[lang] = [_cue(*cuts[index][1:], words) for index, words in sorted(shown.items())]
-    return found
+                growth[id(word)][lang] = ratio
+    cutter = _Cutter(source, list(growth.values()))
+    parts = cutter.parts()
+    cue_of = {id(word): index for index, part in enumerate(parts) for word in source[part]}
+    # The translations are shared out by the times that their lengths suggest, and the times then fitted to the shares.
+    speech = [cutter.speech(part) for part in parts]
+    rooms = _rooms(cue_times(speech))
+    shown = {languages[0]: dict(enumerate(source[part] for part in parts))}
+    shown |= {lang: _shared_out(sentences, cue_of, rooms) for lang, sentences in translated.items()}
+    times = cue_times(
+        [
+            own._replace(reading=[_reading_time(words[index]) for words in shown.values() if index in words])
+            for index, own in enumerate(speech)
+        ]
+    )
+    return {lang: [_cue(times[index], words) for index, words in sorted(own.items())] for lang, own in shown.items()}
+
+
+def _rooms(times: Sequence[tuple[int, int]]) -> list[float]:
+    """The seconds for which each cue could stay."""
+    starts = [*(start for start, _ in times), inf]
+    return [min(LONGEST, following - GAP - start) / 1000 for start, following in pairwise(starts)]
+
+
+def _shared_out(
+    sentences: Sequence[SpokenSentence], cue_of: Mapping[int, int], rooms: Sequence[float]
+) -> dict[int, list[Caption]]:
+    """The words of one language's translations for each cue. `cue_of` has the `id` of each source word."""
+    shown: dict[int, list[Caption]] = {}
+    for sentence in sentences:
+        runs = {index: list(run) for index, run in groupby(sentence.source, lambda word: cue_of[id(word)])}
+        words = sentence.target
+        lang = words[0].lang
+        places = [
+            Place([word.text for word in run], LINES, readable=reading_speed(lang) * rooms[index])
+            for index, run in runs.items()
+        ]
+        for (index, run), part in zip(runs.items(), shares(words, places, lang), strict=True):
+            words = sentence.target[part] or words  # with nothing left for it, the last words stay on screen
+            shown.setdefault(index, []).extend(replace(word, speaker=run[0].speaker) for word in words)
+    return shown
 
 
 def spoken_and_typed_cues(sentences: Iterable[SpokenSentence]) -> Iterator[Cue]:
@@ -123,22 +142,28 @@ def spoken_and_typed_cues(sentences: Iterable[SpokenSentence]) -> Iterator[Cue]:
         start = max(now, sentence.source[0].start)
         width = cell_len(join_words(sentence.target))
         gaps = GAP * ceil(width / COLUMNS)
-        now = start + (max(_LONG_ENOUGH, 1000 * width / reading_speed(sentence.target[0].lang)) + gaps) / 1000
+        now = start + (max(LONG_ENOUGH, 1000 * width / reading_speed(sentence.target[0].lang)) + gaps) / 1000
         times = pairwise(np.linspace(start, now, len(sentence.source) + 1).tolist())
         source = [replace(word, start=a, end=b) for word, (a, b) in zip(sentence.source, times, strict=True)]
         typed.append(sentence._replace(source=source))
     return iter(sorted([*new_cues(spoken), *new_cues(typed)], key=lambda cue: (cue.start, cue.end)))
 
 
-def _cue(start: int, end: int, words: Sequence[Caption]) -> Cue:
-    """Two speakers get a line each, with a dash."""
-    if turns := _turns(words):
-        parts = [words[first:stop] for first, stop in pairwise([0, *turns, len(words)])]
-    else:
-        _, stop = Layout(words, words[0].lang).line_break(0, len(words))
-        parts = [part for part in (words[:stop], words[stop:]) if part]
-    lines = [_DASH * bool(turns) + join_words(part) for part in parts]
-    return Cue(start, end, lines, speakers=tuple(part[0].speaker for part in parts))
+def _cue(times: tuple[int, int], words: Sequence[Caption]) -> Cue:
+    parts = _lines(words)
+    dash = _DASH * bool(_turns(words))
+    return Cue(*times, [dash + join_words(part) for part in parts], speakers=tuple(part[0].speaker for part in parts))
+
+
+def _lines(words: Sequence[Caption]) -> list[Sequence[Caption]]:
+    """Two speakers get a line each."""
+    breaks = _turns(words) or [Layout(words, words[0].lang).line_break(0, len(words))[1]]
+    return [words[first:stop] for first, stop in pairwise([0, *breaks, len(words)]) if first < stop]
+
+
+def _reading_time(words: Sequence[Caption]) -> int:
+    """In milliseconds."""
+    return ceil(1000 * sum(map(cell_len, _cue((0, 0), words).lines)) / reading_speed(words[0].lang))
 
 
 def _turns(words: Sequence[Caption]) -> list[int]:
@@ -148,50 +173,29 @@ def _turns(words: Sequence[Caption]) -> list[int]:
 
 
 class _Cutter:
-    """Finds the cuts that cost least over a whole talk, and then the cues' times.
+    """Finds the cuts that cost least over a whole talk.
 
     Args:
-        growth: For each word, the languages that will share its cue, and how much longer its sentence is in each.
+        growth: For each word, how much longer its sentence is in each other language that will share its cue.
     """
 
-    def __init__(self, words: Sequence[Caption], growth: Sequence[Sequence[tuple[str, float]]] = ()) -> None:
+    def __init__(self, words: Sequence[Caption], growth: Sequence[Mapping[str, float]] = ()) -> None:
         self._words = words
         self._layout = Layout(words, words[0].lang if words else "")
         self._starts = list(accumulate((round(1000 * word.start) for word in words), max))
         self._ends = [max(start, round(1000 * word.end)) for start, word in zip(self._starts, words, strict=True)]
         self._opens = [True, *(first.sentence != second.sentence for first, second in pairwise(words)), True]
         self._turns = set(_turns(words))
-        growth = growth or [[(word.lang, 1.0)] for word in words]
-        self._stretch = [max(ratio for _, ratio in own) for own in growth]
-        # The milliseconds that a column takes to read, and the most that it takes in any of the languages.
+        growth = growth or [{}] * len(words)
+        self._stretch = [max([1.0, *own.values()]) for own in growth]
+        # The milliseconds that a column takes to read, and the most that it takes in any of the other languages.
         self._pace = [1000 / reading_speed(word.lang) for word in words]
-        self._slowest = [1000 * max(ratio / reading_speed(lang) for lang, ratio in own) for own in growth]
+        self._other_pace = [
+            max((1000 * ratio / reading_speed(lang) for lang, ratio in own.items()), default=0) for own in growth
+        ]
 
-    def cues(self) -> list[tuple[slice, int, int]]:
-        """Each one's words, start and end."""
-        parts = list(pairwise(self._cuts()))
-        starts = [self._starts[first] for first, _ in parts]
-        free_from = 0  # when the cue before has been read
-        for index, (first, stop) in enumerate(parts[:-1]):
-            opening = self._starts[next(at for at in range(first, -1, -1) if self._opens[at])]
-            earliest = min(starts[index], max(free_from, opening, self._starts[first] - _EARLY))
-            latest = starts[index + 1] + self._late(stop)
-            # Time to read it in every language, or else in its own. If there is neither, the next cue keeps its time.
-            wishes = self._needed(first, stop, self._slowest), self._needed(first, stop, self._pace)
-            needed = next((wish for wish in wishes if earliest + wish + GAP <= latest), SHORTEST) + GAP
-            starts[index] = max(earliest, min(starts[index], starts[index + 1] - needed))
-            free_from = starts[index] + needed
-            put_off = min(free_from, max(latest, starts[index + 1] + _LATE))
-            starts[index + 1] = max(starts[index + 1], put_off, starts[index] + _LEAST_SHOWN + GAP)
-        cues = []
-        for (first, stop), start, following in zip(parts, starts, [*starts[1:], None], strict=False):
-            end = max(self._ends[stop - 1], start + max(_LONG_ENOUGH, self._needed(first, stop, self._slowest)))
-            if following is not None and following - end < _FLICKER:
-                end = following - GAP
-            cues.append((slice(first, stop), start, min(end, start + LONGEST)))
-        return cues
-
-    def _cuts(self) -> list[int]:
+    def parts(self) -> list[slice]:
+        """Each cue's words."""
         best = [(0.0, 0)]  # for the words up to each: the least cost, and where the last cue then begins
         for stop in range(1, len(self._words) + 1):
             ways: list[tuple[float, int]] = []
@@ -203,7 +207,13 @@ class _Cutter:
         cuts = [len(self._words)]
         while cuts[-1]:
             cuts.append(best[cuts[-1]][1])
-        return cuts[::-1]
+        return [slice(first, stop) for first, stop in pairwise(reversed(cuts))]
+
+    def speech(self, part: slice) -> Speech:
+        first, stop = part.start, part.stop
+        opening = next(at for at in range(first, -1, -1) if self._opens[at])
+        reading = [_reading_time(self._words[part]), self._needed(first, stop, self._other_pace)]
+        return Speech(self._starts[first], self._ends[stop - 1], self._starts[opening], first == opening, reading)
 
     def _cost(self, first: int, stop: int) -> float:
         layout = self._layout
@@ -225,7 +235,6 @@ class _Cutter:
         if inside and self._ends[stop - 1] - self._starts[first] > LONGEST:
             cost += 3 * BREACH
         room = self._starts[stop] - GAP - self._starts[first] if stop < len(self._words) else LONGEST
-        # A neighbour may need the time that could be borrowed from it, so little of that is counted on.
         lacking = self._needed(first, stop, self._pace) - room - _BORROWED
         return _A_CUE + cost + BREACH * (room < SHORTEST) + TOO_FAST * (lacking > 0) * (1 + lacking / 1000)
 
@@ -233,7 +242,4 @@ class _Cutter:
         """The milliseconds in which these words can be read."""
         dashes = 2 * len(_DASH) * any(at in self._turns for at in range(first + 1, stop))
         pace = max(paces[first], paces[stop - 1])
-        return min(LONGEST, max(SHORTEST, ceil(pace * (self._layout.width(first, stop) + dashes))))
-
-    def _late(self, first: int) -> int:
-        return _LATE_OPENING if self._opens[first] else _LATE
+        return min(LONGEST, ceil(pace * (self._layout.width(first, stop) + dashes)))

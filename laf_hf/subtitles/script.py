@@ -1,18 +1,18 @@
 """What a subtitle file says: each word once, and the stretches of them that no sentence runs out of."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from laf_hf.subtitles.breaks import needs_next_word
 from laf_hf.subtitles.cues import FORMATS, Cue
 from laf_hf.subtitles.files import Subtitle, SubtitleFile
-from laf_hf.subtitles.markup import WORDS, Token, labels_in, plain, tokens_of, voice_of
+from laf_hf.subtitles.markup import WORDS, Token, plain, tokens_of, voice_of
+from laf_hf.subtitles.speakers import speakers_labels
 from laf_hf.text.languages import base_code
 from laf_hf.text.punctuation import ends_sentence, is_punctuated
 from laf_hf.text.scripts import has_unspaced
-from laf_hf.text.words import TimedWord
+from laf_hf.text.words import TimedWord, share_time
 
 _ROLLS_WITHIN = 150  # milliseconds from one cue's end to the start of one that repeats it
 _PAUSE = 1000  # milliseconds
@@ -62,15 +62,14 @@ class Script:
 
     @classmethod
     def of(cls, file: SubtitleFile) -> "Script":
-        labels = _speakers_labels(file)
+        labels = speakers_labels([plain(subtitle.text, file.syntax) for subtitle in file.subtitles])
         tokens = [tokens_of(subtitle.text, file.syntax, labels) for subtitle in file.subtitles]
         script = cls(file, tokens, repeats=_repeats(file.subtitles, tokens))
         for index, subtitle in enumerate(file.subtitles):
             words = [word for word in _words(tokens[index], index, subtitle) if word.token not in script.repeats]
             start, end = sorted((subtitle.start / 1000, subtitle.end / 1000))
-            bounds = list(accumulate((len(word.token.text) + 1 for word in words), initial=0))
-            for word, own in zip(words, pairwise(bounds), strict=True):
-                word.start, word.end = (start + (end - start) * bound / bounds[-1] for bound in own)
+            for word, span in zip(words, share_time((word.token.text for word in words), start, end), strict=True):
+                word.start, word.end = span
             script.words.append(words)
         return script
 
@@ -157,13 +156,6 @@ def in_format(file: SubtitleFile, form: str) -> str:
 
 def _letters(word: str) -> str:
     return "".join(filter(str.isalnum, word))
-
-
-def _speakers_labels(file: SubtitleFile) -> set[str]:
-    """Those that come again, or all if the file is full of them, as a meeting's transcript is."""
-    counts = Counter(label for cue in file.subtitles for label in labels_in(plain(cue.text, file.syntax)))
-    is_full = 3 * counts.total() >= len(file.subtitles) and counts.total() > 1
-    return {label for label, count in counts.items() if count > 2 or is_full}
 
 
 def _words(tokens: Sequence[Token], index: int, subtitle: Subtitle) -> Iterator[Word]:

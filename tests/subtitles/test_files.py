@@ -132,6 +132,9 @@ def test_every_character_but_the_words_stays(laf, tmp_path, name, marked, encodi
             ["Remember: it is (very) cold.", "-5 at night.", "Go.", "Go!"],
             ["Remember: it is (very) cold.", "-5 at night.", "Go.", "Go!"],
         ),
+        (["[Laughter] Thank you.", "[Alba] Sit.", "[James] No."], ["Thank you.", "Laughter", "Sit.", "No."]),
+        (["[Alba Sighs] Fine.", "[Beifall] Danke."], ["Alba Sighs", "Fine.", "Beifall", "Danke."]),
+        (["[Rain] Come in.", "[Rain]"], ["Rain", "Come in.", "Rain"]),
         (["It is <i>Ti</i>tanic &amp; more."], ["It is Titanic & more."]),
     ],
 )

@@ -9,6 +9,7 @@ from laf_hf.streaming.captions import Caption
 from laf_hf.subtitles.cues import Cue
 from laf_hf.subtitles.recording import SpokenSentence, new_cues, shared_cues, spoken_sentences
 from laf_hf.subtitles.style import breaches
+from laf_hf.subtitles.timing import Speech, cue_times
 
 TALK = [
     ("Good morning.", "Guten Morgen."),
@@ -90,6 +91,19 @@ def test_at_an_easy_pace_no_rule_is_broken_and_sentences_start_with_the_speech(i
 def test_all_languages_of_a_folder_have_the_same_times():
     found = shared_cues(spoken(TALK), ["en", "de"])
     assert [cue[:2] for cue in found["en"]] == [cue[:2] for cue in found["de"]]
+
+
+def test_a_pause_gives_time_to_a_long_translation_two_cues_before_it():
+    needs = [2200, 2000, 2000]  # and each is said in 2,000 ms, of which the gap takes 84
+    cues = [Speech(2000 * at, 2000 * (at + 1), 0, not at, [1500, need]) for at, need in enumerate(needs)]
+    times = cue_times([*cues, Speech(9000, 10_000, 9000, True, [900, 900])])
+    assert all(end - start >= need for (start, end), need in zip(times, needs, strict=False))
+    assert (times[0][0], times[3][0]) == (0, 9000) and times[2][0] <= 4500
+
+
+def test_a_sentence_is_not_put_off_for_a_translation_that_cannot_be_read_anyway():
+    times = cue_times([Speech(0, 2000, 0, True, [1500, 4000]), Speech(2000, 4000, 2000, True, [1500, 1500])])
+    assert times[0][0] == 0 and 2000 <= times[1][0] <= 2150
 
 
 def test_no_cue_stays_over_a_pause():
