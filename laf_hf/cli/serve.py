@@ -27,6 +27,7 @@ from laf_hf.serve.protocol import Limits
 from laf_hf.source.options import Options
 from laf_hf.source.replacing import as_replacements
 from laf_hf.speech.recogniser import load_recogniser
+from laf_hf.streaming.guards import load_word_lists
 from laf_hf.text.glossary import as_hints
 from laf_hf.text.languages import language_tag
 from laf_hf.translator import Translator, load_translators
@@ -155,6 +156,7 @@ def _prevent_stalls(translator: Translator) -> None:
     """Each of these would otherwise hold up all streams at once."""
     for text in ("A b. C", "one b c"):
         translator.stream().push(text, final=True)  # loads what is loaded on first use
+    load_word_lists(translator.runtime.codec)
     gc.freeze()  # keeps full collections from walking through torch's and Transformers' objects
 
 

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from laf_hf.streaming.part import Part, TargetWord, columns
+from laf_hf.text.amounts import amounts
 from laf_hf.text.faults import is_untranslated, loop_start, may_begin_loop
 from laf_hf.text.languages import base_code
+from laf_hf.text.lexicon import UNKNOWN_MARK, is_common, with_lost_letters
 from laf_hf.text.literals import PICTOGRAPHS
 from laf_hf.text.notices import Kind
 from laf_hf.text.punctuation import ends_in_full_stop, ends_sentence
-from laf_hf.text.words import join_words
+from laf_hf.text.words import WordCodec, join_words
 
 Report = Callable[[Kind, str], None]
 
@@ -18,6 +20,15 @@ _TELLING_TOKENS = 3
 # The most target for a source, in columns, so that a Chinese character counts as two letters: in all, and before a
 # further sentence begins.
 _RATIO, _RATIO_AT_A_STOP, _MARGIN = 2.5, 1.2, 24
+
+
+def load_word_lists(codec: WordCodec) -> None:
+    """Those that the guards would load at the first number, name or lost letter. That takes up to a second."""
+    for language in codec.languages:
+        amounts("5 km", language)
+        is_common("a", language)
+    if not all(map(codec.can_spell, codec.read("À Ä œ"))):
+        with_lost_letters(f"a{UNKNOWN_MARK}", codec.languages[1], lacks=bool, opens=False)
 
 
 def has_letters(part: Part) -> bool:
