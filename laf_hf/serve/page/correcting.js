@@ -28,11 +28,14 @@ hooks.newRow = (row, talk) => {
 async function save(text) {
   const { row, talk } = open;
   const [before, now] = [open.text, textOf(row)];
-  if (now !== before) { // or the correction would silently undo that
+  if (now !== before) {
+    // or the correction would silently undo that
     open.text = now;
     const hasGrown = before && now.startsWith(before);
     if (hasGrown) byId("corrected").value += now.slice(before.length);
-    throw new Error(hasGrown ? "The sentence has gone on. Check it, and try again." : `It has been changed to “${now}”.`);
+    throw new Error(
+      hasGrown ? "The sentence has gone on. Check it, and try again." : `It has been changed to “${now}”.`,
+    );
   }
   const reply = await ask("PUT", `/sentences/${row.sentence}?talk=${talk}`, { text });
   row.withdrawnText = before || row.withdrawnText;
@@ -56,7 +59,10 @@ byId("corrected").onkeydown = (event) => {
   byId("correction-form").requestSubmit();
 };
 byId("once").onclick = () => (byId("suggestion").hidden = true);
-byId("always").onclick = guarded((text) => showProblem("terms", text), async () => {
-  await changeTerms({ add: { replace: suggested } });
-  byId("suggestion").hidden = true;
-});
+byId("always").onclick = guarded(
+  (text) => showProblem("terms", text),
+  async () => {
+    await changeTerms({ add: { replace: suggested } });
+    byId("suggestion").hidden = true;
+  },
+);

@@ -38,7 +38,7 @@ export class Watcher {
   async start() {
     this.#run?.abort();
     const { signal } = (this.#run = new AbortController());
-    for (let shown = null; !signal.aborted; ) {
+    for (let shown = null; !signal.aborted;) {
       let cause = "The connection was lost.";
       try {
         const talk = await request(`${this.#path}/languages`);
@@ -81,7 +81,11 @@ export class Watcher {
     let rest = "";
     try {
       const read = this.#options.bySocket ? socketChunks : httpChunks;
-      for await (const chunk of read(`${this.#path}/events?${query}&after=${this.lastId}`, line.signal, this.#options)) {
+      for await (const chunk of read(
+        `${this.#path}/events?${query}&after=${this.lastId}`,
+        line.signal,
+        this.#options,
+      )) {
         if (stop.aborted) return null;
         clearTimeout(timer);
         timer = setTimeout(hangUp, DEAD_MS);
@@ -123,7 +127,7 @@ async function* httpChunks(url, signal) {
     throw Object.assign(new Error(asSentence(refusal.message)), { reason: refusal.error });
   }
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let chunk; !(chunk = await reader.read()).done; ) yield chunk.value;
+  for (let chunk; !(chunk = await reader.read()).done;) yield chunk.value;
 }
 
 async function* socketChunks(url, signal, { bearer }) {

@@ -107,7 +107,8 @@ export class Link {
 
   pump() {
     while (this.#greeting) {
-      for (const frame of this.audio?.take(this.#queue[0]?.frame ?? Infinity) ?? []) this.#post(frame, { isAudio: true });
+      for (const frame of this.audio?.take(this.#queue[0]?.frame ?? Infinity) ?? [])
+        this.#post(frame, { isAudio: true });
       if (!this.#queue.length || this.#sent.some((item) => item.message)) break;
       const message = this.#queue.shift();
       const fields = { ...message.fields };
@@ -148,10 +149,12 @@ export class Link {
   #settle({ message, isAudio }, reply) {
     this.#retryMs = 0;
     if (reply.error === "id") return void this.#queue.unshift(Object.assign(message, { id: null })); // another device's
-    if (reply.error || message) showProblem(isAudio ? "microphone" : "message", reply.error && asSentence(reply.message));
+    if (reply.error || message)
+      showProblem(isAudio ? "microphone" : "message", reply.error && asSentence(reply.message));
     this.#finishing.find(([last]) => last === message)?.[1]();
     if (reply.error) return;
-    if (message?.id && this.#answered.push(Object.assign(message, { talk: reply.talk })) > MOST_KEPT) this.#answered.shift();
+    if (message?.id && this.#answered.push(Object.assign(message, { talk: reply.talk })) > MOST_KEPT)
+      this.#answered.shift();
     this.audio?.settle(reply.audio_from ?? 0);
     this.#on.reply(reply, message?.fields);
   }

@@ -22,7 +22,9 @@ export async function loadMeetings() {
     byId("meetings").children[at].querySelector(".hint").textContent = state;
   });
   setText("meetings-count", String(meetings.length || ""));
-  const problems = meetings.filter(({ problem }) => problem).map(({ problem }) => `A meeting gets no captions: ${problem}.`);
+  const problems = meetings
+    .filter(({ problem }) => problem)
+    .map(({ problem }) => `A meeting gets no captions: ${problem}.`);
   showProblem("meetings", problems.length ? `${problems.join(" ")} Its lines wait.` : "");
 }
 

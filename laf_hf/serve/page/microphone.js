@@ -14,9 +14,11 @@ async function streamOf(source) {
     throw new Error("A browser gives sound only to https:// and localhost pages. Start the server with --tls-cert.");
   }
   if (source !== SHARED) {
-    return navigator.mediaDevices.getUserMedia({ audio: source ? { deviceId: { exact: source } } : true }).catch((error) => {
-      throw new Error(CAUSES[error.name] ?? `The microphone has failed: ${error.message}.`);
-    });
+    return navigator.mediaDevices
+      .getUserMedia({ audio: source ? { deviceId: { exact: source } } : true })
+      .catch((error) => {
+        throw new Error(CAUSES[error.name] ?? `The microphone has failed: ${error.message}.`);
+      });
   }
   // A browser shares sound only beside a picture, which goes nowhere.
   const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
@@ -92,7 +94,8 @@ export class Microphone {
     }
     this.#next = this.count - this.#frames.length + at;
     this.#skip = at < this.#frames.length ? Math.max(0, greeting.audio_from - place) : 0;
-    if (at === this.#frames.length && place < greeting.audio_heard) { // another device has spoken since
+    if (at === this.#frames.length && place < greeting.audio_heard) {
+      // another device has spoken since
       [this.#frames, this.#start] = [[], (place = greeting.audio_heard)];
     }
     this.#settled = place + this.#skip;

@@ -51,7 +51,8 @@ export function overlay() {
       const first = Math.round((row.getBoundingClientRect().top - content.getBoundingClientRect().top) / lineHeight());
       const before = linesOf(row);
       row.textContent = text;
-      if (!isNewest && first + before <= top) top += linesOf(row) - before; // it has gone, so the screen stays still
+      if (!isNewest && first + before <= top)
+        top += linesOf(row) - before; // it has gone, so the screen stays still
       else changedAt = Date.now();
     },
     reset() {

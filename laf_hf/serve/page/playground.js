@@ -8,16 +8,25 @@ import { addWord, beginTalk, clearOpenTalk, correctSentence, expectAgain, hooks 
 import { FULL_STOP, messagesOf, watchTyping, wordsOf } from "./typing.js";
 
 const SAMPLES = {
-  de: "Eine Frau in einem roten Kleid geht über die Straße. Zwei Kinder spielen mit einem Ball im Park. " +
+  de:
+    "Eine Frau in einem roten Kleid geht über die Straße. Zwei Kinder spielen mit einem Ball im Park. " +
     "Ein alter Mann sitzt auf einer Bank und liest eine Zeitung.",
-  en: "Good morning, and thank you for coming. Today we talk about the future of our city. " +
+  en:
+    "Good morning, and thank you for coming. Today we talk about the future of our city. " +
     "The new bridge will open in the spring.",
 };
 // For each policy, the least and the most of its k or threshold, and the slider's step.
 const RANGES = {
-  wait: [1, 9, 1], "local-agreement": [1, 6, 1], "align-att": [1, 8, 1],
-  confidence: [0.05, 0.95, 0.05], mma: [0.05, 0.95, 0.05], stability: [0.5, 3, 0.05], learned: [1, 8, 0.1],
-  itst: [0.05, 0.95, 0.05], psfuture: [0.05, 0.99, 0.01], "hold-n": [0, 8, 1],
+  wait: [1, 9, 1],
+  "local-agreement": [1, 6, 1],
+  "align-att": [1, 8, 1],
+  confidence: [0.05, 0.95, 0.05],
+  mma: [0.05, 0.95, 0.05],
+  stability: [0.5, 3, 0.05],
+  learned: [1, 8, 0.1],
+  itst: [0.05, 0.95, 0.05],
+  psfuture: [0.05, 0.99, 0.01],
+  "hold-n": [0, 8, 1],
 };
 const SAMPLE_MS = 400;
 const KEEP_DAYS = 1;
@@ -25,7 +34,14 @@ const ROOM_IS_OVER = ["room", "room_full", "occupied", "replaced"]; // the last 
 const Recognition = window.SpeechRecognition ?? window.webkitSpeechRecognition;
 
 // `cleared` is the number of sentences that are off the screen, and `query` what the slider asks for.
-const kept = { room: null, model: null, query: {}, cleared: 0, isLarge: false, ...recall("sessionStorage", "laf-trial") };
+const kept = {
+  room: null,
+  model: null,
+  query: {},
+  cleared: 0,
+  isLarge: false,
+  ...recall("sessionStorage", "laf-trial"),
+};
 let key = "";
 let offer = null;
 let watcher = null;
@@ -41,6 +57,9 @@ let recogniser = null;
 const link = new Link({
   room: () => (opening ??= ownRoom().finally(() => (opening = null))),
   ready(greeting) {
+    const { model } = kept; // the old server may have been asked for that while it stopped
+    const reopen = () => kept.model !== model && link.open();
+    askForModel().then(reopen, () => {});
     lengthAware = greeting.length_aware;
     drawPath(null);
     byId("key-form").hidden = true;
@@ -92,7 +111,12 @@ async function ownRoom() {
   await askForModel();
   if (!kept.room) {
     const [source_lang, target] = offer.pairs[0];
-    const json = { title: "Playground", source_lang, target_langs: [target], keep_days: Math.min(KEEP_DAYS, offer.keep_days) };
+    const json = {
+      title: "Playground",
+      source_lang,
+      target_langs: [target],
+      keep_days: Math.min(KEEP_DAYS, offer.keep_days),
+    };
     kept.room = await request("rooms", { method: "POST", bearer: key, json });
     save();
   }
@@ -152,7 +176,9 @@ function stopSample() {
   clearInterval(player);
   player = null;
   press("sample", false);
-  const rest = FULL_STOP.test(lastPlayed) ? [] : unplayed.splice(0, unplayed.findIndex((word) => FULL_STOP.test(word)) + 1);
+  const rest = FULL_STOP.test(lastPlayed)
+    ? []
+    : unplayed.splice(0, unplayed.findIndex((word) => FULL_STOP.test(word)) + 1);
   say(rest.join(""), { final: true });
 }
 
@@ -241,9 +267,15 @@ byId("clear").onclick = reporting(async () => {
 byId("download").onclick = reporting(async () => {
   await settle();
   const pairs = rows().map((row) => [...row.children].map((side) => `${side.textContent}\n`).join(""));
-  const rest = [...held, ...link.waiting.map(({ fields }) => fields)].map(({ text }) => text ?? "").join("").trim();
+  const rest = [...held, ...link.waiting.map(({ fields }) => fields)]
+    .map(({ text }) => text ?? "")
+    .join("")
+    .trim();
   const href = URL.createObjectURL(new Blob([[...pairs, ...(rest ? [`${rest}\n`] : [])].join("\n")]));
-  element("a", { href, download: `playground-${new Date().toISOString().slice(0, 19).replace(/\D/g, "-")}.txt` }).click();
+  element("a", {
+    href,
+    download: `playground-${new Date().toISOString().slice(0, 19).replace(/\D/g, "-")}.txt`,
+  }).click();
 });
 
 byId("subtitles").onclick = reporting(async () => {
@@ -253,10 +285,13 @@ byId("subtitles").onclick = reporting(async () => {
   element("a", { href: `rooms/${kept.room.room}/transcript.srt`, download: "" }).click();
 });
 
-byId("key-form").onsubmit = guarded((text) => showProblem("link", text), () => {
-  key = checkKey(byId("key").value.trim());
-  link.open();
-});
+byId("key-form").onsubmit = guarded(
+  (text) => showProblem("link", text),
+  () => {
+    key = checkKey(byId("key").value.trim());
+    link.open();
+  },
+);
 
 function showLarge(isLarge) {
   press("large", (kept.isLarge = document.body.classList.toggle("large", isLarge)));

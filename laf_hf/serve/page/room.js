@@ -21,5 +21,9 @@ export function setRoom(next) {
 }
 
 export function forgetRoom(gone) {
-  remember("localStorage", "laf-rooms", known().filter((item) => item.room !== gone.room));
+  remember(
+    "localStorage",
+    "laf-rooms",
+    known().filter((item) => item.room !== gone.room),
+  );
 }

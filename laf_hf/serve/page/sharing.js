@@ -22,11 +22,12 @@ function showCode(heading, src, href) {
   byId("code").showModal();
 }
 
-const forDevice = (page, heading) => reporting(async () => {
-  const body = `${new URL(page, base)}#${room.room}.${room.speaker_token}`;
-  const { svg } = await request(`${path()}/qr.svg`, { method: "POST", bearer: room.speaker_token, body });
-  showCode(heading, `data:image/svg+xml,${encodeURIComponent(svg)}`, body);
-});
+const forDevice = (page, heading) =>
+  reporting(async () => {
+    const body = `${new URL(page, base)}#${room.room}.${room.speaker_token}`;
+    const { svg } = await request(`${path()}/qr.svg`, { method: "POST", bearer: room.speaker_token, body });
+    showCode(heading, `data:image/svg+xml,${encodeURIComponent(svg)}`, body);
+  });
 
 export async function loadTalks() {
   const { talks } = await request(`${path()}/talks`);

@@ -90,7 +90,9 @@ function showTalk(talk, isNew) {
   setText("title", talkName(talk));
   const into = targets.length ? `into ${targets.map(english).join(", ")}` : "not translated";
   setText("subtitle", `${source ? english(source) : "The language will be detected"}, ${into}`);
-  showNote(untranslated.length ? `The server cannot translate this talk into ${untranslated.map(english).join(", ")}.` : "");
+  showNote(
+    untranslated.length ? `The server cannot translate this talk into ${untranslated.map(english).join(", ")}.` : "",
+  );
   byId("language").replaceChildren(...targets.map((code) => option(code, english(code))));
   byId("language").hidden = !targets.length;
   const target = targets.includes(chosen) ? chosen : (targets[0] ?? "source");
@@ -161,11 +163,15 @@ function showForm(heading, action, usual) {
 
 async function openRoom() {
   const bearer = checkKey(byId("key").value.trim());
-  const { room, speaker_token, title } = await request("rooms", { method: "POST", bearer, json: askedTalk() }).catch((error) => {
-    if (error.reason !== "key") throw error;
-    byId("key-label").hidden = false;
-    throw new Error(bearer ? "The API key is wrong." : "Enter the API key. The server has printed it, unless you set your own.");
-  });
+  const { room, speaker_token, title } = await request("rooms", { method: "POST", bearer, json: askedTalk() }).catch(
+    (error) => {
+      if (error.reason !== "key") throw error;
+      byId("key-label").hidden = false;
+      throw new Error(
+        bearer ? "The API key is wrong." : "Enter the API key. The server has printed it, unless you set your own.",
+      );
+    },
+  );
   enter({ room, speaker_token, title });
 }
 
@@ -222,7 +228,10 @@ byId("take-over").onclick = () => {
   link.open(true);
   if (wasListening && !microphone.isOn) toggleListening();
 };
-byId("talk-form").onsubmit = guarded((text) => setText("talk-problem", text), () => (room ? startNextTalk() : openRoom()));
+byId("talk-form").onsubmit = guarded(
+  (text) => setText("talk-problem", text),
+  () => (room ? startNextTalk() : openRoom()),
+);
 byId("talk-cancel").onclick = () => byId("talk-dialog").close();
 byId("next").onclick = () => {
   showForm("End this talk, and start the next", "Start the next talk", watcher.talk ?? offer);
@@ -249,7 +258,9 @@ document.body.classList.toggle("correcting", isCorrecting);
 byId("audience").open = !isCorrecting;
 stayAwake();
 listSounds();
-while (!(offer = await request("languages").catch((error) => showProblem("events", `${error.message} Trying again…`)))) {
+while (
+  !(offer = await request("languages").catch((error) => showProblem("events", `${error.message} Trying again…`)))
+) {
   await sleep(POLL_MS);
 }
 showProblem("events", "");
@@ -257,5 +268,6 @@ if (room) enter(room);
 else leave();
 setInterval(showState, 250);
 for (; ; await sleep(POLL_MS)) {
-  if (room) await poll().catch((error) => error.reason === "key" && showProblem("token", "This link's token is wrong."));
+  if (room)
+    await poll().catch((error) => error.reason === "key" && showProblem("token", "This link's token is wrong."));
 }

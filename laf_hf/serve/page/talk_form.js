@@ -6,9 +6,15 @@ const named = (code) => option(code, languageName(code, "en"));
 
 // `usual` has the source and the targets to start from.
 export function fillTalkForm(offer, usual) {
-  const served = new Set([usual.source_lang, offer.source_lang, ...offer.pairs.map(([source]) => source)].filter(Boolean));
+  const served = new Set(
+    [usual.source_lang, offer.source_lang, ...offer.pairs.map(([source]) => source)].filter(Boolean),
+  );
   const others = element("optgroup", { label: "Others" });
-  others.append(...COMMON.filter((code) => !served.has(code)).map(named).sort((a, b) => a.text.localeCompare(b.text)));
+  others.append(
+    ...COMMON.filter((code) => !served.has(code))
+      .map(named)
+      .sort((a, b) => a.text.localeCompare(b.text)),
+  );
   const detected = offer.takes_audio ? [option("auto", "Detect from the speech")] : [];
   byId("talk-source").replaceChildren(...[...served].map(named), ...detected, others);
   byId("talk-source").value = usual.source_lang ?? "auto";
@@ -36,9 +42,15 @@ function fillTargets(offer, usual) {
 
 export function askedTalk() {
   const ticked = [...byId("targets").querySelectorAll(":checked")].map((box) => box.value);
-  const more = byId("more").value.split(/[,;]/).flatMap((item) => {
-    const words = item.match(/\S+/g) ?? [];
-    return words.every((word) => /^\w{2,3}(-\w+)?$/.test(word)) ? words : [item.trim()];
-  });
-  return { title: byId("talk-title").value, source_lang: byId("talk-source").value, target_langs: [...ticked, ...more] };
+  const more = byId("more")
+    .value.split(/[,;]/)
+    .flatMap((item) => {
+      const words = item.match(/\S+/g) ?? [];
+      return words.every((word) => /^\w{2,3}(-\w+)?$/.test(word)) ? words : [item.trim()];
+    });
+  return {
+    title: byId("talk-title").value,
+    source_lang: byId("talk-source").value,
+    target_langs: [...ticked, ...more],
+  };
 }

@@ -10,7 +10,11 @@ export const loadTerms = async () => list(await ask("GET", "/terms"));
 export function offerTermsFor(targets) {
   const chosen = byId("term-kind").value;
   const terms = targets.map((code) => option(`into ${code}`, `A term in ${languageName(code, "en")}`));
-  byId("term-kind").replaceChildren(option("names", "Names, kept as they are"), ...terms, option("replace", "A replacement"));
+  byId("term-kind").replaceChildren(
+    option("names", "Names, kept as they are"),
+    ...terms,
+    option("replace", "A replacement"),
+  );
   byId("term-kind").value = chosen;
   if (!byId("term-kind").value) byId("term-kind").value = "names";
   showFields();
@@ -29,10 +33,18 @@ function group(heading, pairs, asTerms) {
   const items = element("ul", { className: "list" });
   for (const [term, meaning] of pairs) {
     const onclick = guarded(show, () => changeTerms({ remove: asTerms({ [term]: "" }) }));
-    items.appendChild(element("li")).append(
-      element("span", { textContent: meaning ? `${term} → ${meaning}` : term, dir: "auto" }),
-      element("button", { type: "button", className: "small", textContent: "Remove", ariaLabel: `Remove ${term}`, onclick }),
-    );
+    items
+      .appendChild(element("li"))
+      .append(
+        element("span", { textContent: meaning ? `${term} → ${meaning}` : term, dir: "auto" }),
+        element("button", {
+          type: "button",
+          className: "small",
+          textContent: "Remove",
+          ariaLabel: `Remove ${term}`,
+          onclick,
+        }),
+      );
   }
   return pairs.length ? [element("h3", { textContent: heading }), items] : [];
 }
@@ -41,7 +53,11 @@ function list({ names, glossaries, replace }) {
   const into = ([code, terms]) =>
     group(`In ${languageName(code, "en")}`, Object.entries(terms), (pairs) => ({ glossaries: { [code]: pairs } }));
   byId("terms").replaceChildren(
-    ...group("Kept as they are", names.map((name) => [name]), (pairs) => ({ names: Object.keys(pairs) })),
+    ...group(
+      "Kept as they are",
+      names.map((name) => [name]),
+      (pairs) => ({ names: Object.keys(pairs) }),
+    ),
     ...Object.entries(glossaries).flatMap(into),
     ...group("Replaced before translating", Object.entries(replace), (pairs) => ({ replace: pairs })),
   );
@@ -51,10 +67,17 @@ function list({ names, glossaries, replace }) {
 byId("term-kind").onchange = showFields;
 byId("terms-form").onsubmit = guarded(show, async () => {
   const [kind, code] = byId("term-kind").value.split(" ");
-  const names = byId("names").value.split(/[\n;,\t]/).map((name) => name.trim()).filter(Boolean);
+  const names = byId("names")
+    .value.split(/[\n;,\t]/)
+    .map((name) => name.trim())
+    .filter(Boolean);
   const pair = { [byId("term").value]: byId("meaning").value };
-  if (kind === "names" && names.some((name) => /=|->|→/.test(name))) throw new Error("For a translation, choose “A term”.");
-  if (kind !== "names" && !(byId("term").value.trim() && byId("meaning").value.trim())) throw new Error("Fill in both.");
-  await changeTerms({ add: { names: { names }, replace: { replace: pair }, into: { glossaries: { [code]: pair } } }[kind] });
+  if (kind === "names" && names.some((name) => /=|->|→/.test(name)))
+    throw new Error("For a translation, choose “A term”.");
+  if (kind !== "names" && !(byId("term").value.trim() && byId("meaning").value.trim()))
+    throw new Error("Fill in both.");
+  await changeTerms({
+    add: { names: { names }, replace: { replace: pair }, into: { glossaries: { [code]: pair } } }[kind],
+  });
   for (const id of ["names", "term", "meaning"]) byId(id).value = "";
 });

@@ -51,7 +51,8 @@ async function showMenu() {
   byId("menu").showModal();
   const { talks } = await request(`${location.pathname}/talks`).catch(() => ({ talks: [] }));
   const items = talks.reverse().map((talk) => {
-    const href = `${location.pathname}/transcript.txt?${new URLSearchParams({ talk: talk.talk, lang: languageIn(talk) })}`;
+    const fields = new URLSearchParams({ talk: talk.talk, lang: languageIn(talk) });
+    const href = `${location.pathname}/transcript.txt?${fields}`;
     const item = element("li");
     item.append(element("a", { href, download: "", textContent: talkName(talk), dir: "auto" }));
     item.append(element("span", { className: "hint", textContent: talkTime(talk) }));
