@@ -62,21 +62,24 @@ def run(argv: list[str]) -> None:
     if args.tls_cert:
         _check_certificate(args.tls_cert, args.tls_key)
     cores = torch.get_num_threads()
-    if "OMP_NUM_THREADS" not in os.environ:  # before loading, since a graph keeps the threads that it is made with
-        torch.set_num_threads(max(1, cores - 1))  # the event loop and a second lane need a core
+    # The event loop and a second lane need a core. A graph keeps the threads that it is loaded with.
+    threads = cores if "OMP_NUM_THREADS" in os.environ else max(1, cores - 1)
+    torch.set_num_threads(threads)
     store = open_store(args.store or _DEFAULT_STORE, args.keep_days and args.keep_days * DAY, args.store is None)
     translates = bool(args.model or args.target_lang or not (args.asr and args.source_lang))
     languages = _languages(args, translates)
     translator = languages[0].translator
     source_terms = as_hints(args.hints), as_replacements(args.replace)
+    torch.set_num_threads(cores)  # on two cores, a recogniser with one would fall behind the speaker
     recogniser = load_recogniser(args.asr, args.device) if args.asr else None
+    torch.set_num_threads(threads)
     lanes = args.lanes or (2 if cores > 1 and _gains_by_lanes(translator.runtime) else 1)
     service = Service(languages, limits, recogniser, lanes, source_terms)
-    # The bundled model, which nobody has asked for, says nothing of what will be spoken.
-    is_known = args.source_lang or args.model or not args.asr
-    source = (
-        (service.source_lang if is_known else None) if translates else language_tag("--source-lang", args.source_lang)
-    )
+    source: str | None = service.source_lang
+    if not translates:
+        source = language_tag("--source-lang", args.source_lang)
+    elif args.asr and not (args.source_lang or args.model):
+        source = None  # the bundled model, which nobody has asked for, says nothing of what will be spoken
     targets = service.default_targets if translates else []
     options = RoomOptions(source, targets, args.keep_days or _KEEP_DAYS, args.public_url, args.allow_meeting_host)
     if recogniser is not None:
@@ -158,6 +161,7 @@ def _prevent_stalls(translator: Translator) -> None:
         translator.stream().push(text, final=True)  # loads what is loaded on first use
     load_word_lists(translator.runtime.codec)
     gc.freeze()  # keeps full collections from walking through torch's and Transformers' objects
+    gc.set_threshold(20_000)  # or waking thousands of viewers for a word would itself bring them on
 
 
 def _parse(argv: list[str]) -> tuple[Namespace, Limits]:

@@ -19,6 +19,10 @@ class LineMaker:
     def __init__(self) -> None:
         self._since: float | None = None
 
+    @property
+    def has_waiting(self) -> bool:
+        return self._since is not None
+
     def take(self, words: Sequence[Caption], is_finished: bool) -> tuple[list[str], int]:
         """Of a sentence's words that are in no line yet: the lines that are due, and how many words those hold."""
         now = monotonic()

@@ -92,7 +92,7 @@ def test_an_old_rooms_retention_is_not_guessed(tmp_path):
 def test_a_room_expires_after_its_own_time_from_its_last_word(learned, store):
     with served(learned, store=store, max_rooms=2) as server:
         assert "at most 7 days" in server.http("/rooms", {"keep_days": 8})[1]["message"]
-        lasting, brief = server.room(), server.room(keep_days=2 / DAY)
+        lasting, brief = server.room(), server.room(keep_days=0.5 / DAY)
 
         def is_gone():
             try:
@@ -109,15 +109,31 @@ def test_a_room_expires_after_its_own_time_from_its_last_word(learned, store):
 def test_words_renew_a_room_with_all_its_talks(store):
     async def check():
         rooms = open_store(store)
-        assert await rooms.create("a", b"hall", 1.5, most_rooms=1) and await rooms.append("a", 0, 0, b"old", False)
+        assert await rooms.create("a", b"hall", 1, most_rooms=1) and await rooms.append("a", 0, 0, b"old", False)
         assert not await rooms.append("a", 0, 2, b"after a gap", True) and not await rooms.append("b", 0, 0, b"", True)
-        for number in range(20):
+        for number in range(12):
             assert await rooms.append("a", 1, number, b"word", renews=True)
             await asyncio.sleep(0.1)
         assert await rooms.read("a", 0, 0, 9) == [b"old"]
         await rooms.close()
 
     asyncio.run(check())
+
+
+def test_speakers_who_have_left_leave_nobody_reading_the_store(learned, store):
+    with served(learned, store=store) as server:
+        room, wait, waiting = server.room(), server.rooms.store.wait, set()
+
+        async def watched(*arguments):
+            waiting.add(asyncio.current_task())
+            await wait(*arguments)
+
+        server.rooms.store.wait = watched
+        for _ in range(5):
+            with server.speaker(room) as speaker:
+                ask(speaker)
+            until(lambda: server.service.streams == 0)
+        until(lambda: waiting and all(task.done() for task in waiting))
 
 
 def test_what_redis_has_lost_is_written_again(learned, tmp_path):

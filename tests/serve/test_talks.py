@@ -37,7 +37,9 @@ def correct(server, room, sentence, text, query="", **fields):
     return server.organise(room, "PUT", f"/sentences/{sentence}{query}", {"text": text} | fields)
 
 
-@pytest.mark.parametrize("where", ["gone", "here", "another replica"])
+@pytest.mark.parametrize(
+    ("store", "where"), [("sqlite", "gone"), ("sqlite", "here"), ("redis", "another replica")], indirect=["store"]
+)
 def test_ending_a_talk_finishes_what_was_said(learned, store, where):
     with served(learned, store=store) as server, served(learned, store=store) as other:
         room = server.room(title=" Opening\nwords ")

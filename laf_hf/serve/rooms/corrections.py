@@ -51,9 +51,9 @@ async def correct(rooms: Rooms, name: str, talk: int | None, sentence: int, aske
 def replacements_in(heard: str, written: str) -> dict[str, str]:
     """The phrases that a correction changes, apart from their marks. Words only added or dropped get a neighbour."""
     old, new = ([SourceWord(*word) for word in split_joined(text)] for text in (heard, written))
-    keys = [[_MARKS.sub("", word.text) for word in side] for side in (old, new)]
+    old_keys, new_keys = ([_MARKS.sub("", word.text) for word in side] for side in (old, new))
     found: dict[str, set[str]] = {}
-    for kind, start, stop, first, last in SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
+    for kind, start, stop, first, last in SequenceMatcher(None, old_keys, new_keys, autojunk=False).get_opcodes():
         if kind in ("insert", "delete"):
             before = int(start > 0)
             start, stop, first, last = start - before, stop + 1 - before, first - before, last + 1 - before

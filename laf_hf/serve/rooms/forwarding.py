@@ -111,7 +111,7 @@ class Forwarding:
         lang = asked.lang or next(iter(state.info.target_langs), SOURCE)
         if lang != SOURCE and not languages_in(state.info, [lang := code_for(self._rooms.service, lang)]):
             raise Refusal("invalid", f"lang must be one of this talk's: {', '.join([SOURCE, *state.info.languages])}")
-        place = {"talk": state.info.talk, "sentence": state.position.sentence}
+        place: dict[str, Any] = {"talk": state.info.talk, "sentence": state.position.sentence}
         meeting = Meeting(url=address.url.geturl(), platform=address.platform, lang=lang, **place)
 
         def add(old: Meetings) -> Meetings:
@@ -193,7 +193,7 @@ class _Sender:
             log = await self._follow(old.talk)
             meeting = self._advanced(old, log.state)
             if meeting == old:
-                await log.news(0.5)
+                await log.news(0.25 if self._maker.has_waiting else 1)
             elif not meeting.lines:
                 await self._swap(old, meeting)
         if meeting.lines:

@@ -183,7 +183,8 @@ class Rooms:
     async def _keep_viewers(self) -> None:
         while not self.service.stopping.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.service.stopping.wait(), 1)
+                async with asyncio.timeout(1):
+                    await self.service.stopping.wait()
             self.audience.look_after()
 
 

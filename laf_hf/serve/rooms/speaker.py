@@ -117,7 +117,8 @@ class Speaker:
             yield self._go_on_to_next_talk
             while not self._has_gone_on.is_set():
                 try:
-                    await asyncio.wait_for(self._has_gone_on.wait(), SIGN_OF_LIFE)
+                    async with asyncio.timeout(SIGN_OF_LIFE):
+                        await self._has_gone_on.wait()
                 except TimeoutError:
                     with suppress(Refusal):  # the ending will meet it too, or is stored already
                         await self._log.append(LogEntry(time=time.time()), self._check_turn)

@@ -96,7 +96,8 @@ class SqliteStore:
         news = self._waiting.setdefault((room, talk), asyncio.Event())  # before looking, or a record could slip in
         if await self.read(room, talk, number, 1) == []:
             with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):  # `wait_for` would swallow a cancel that comes with news
+                    await news.wait()
 
     async def erase(self, room: str, talk: int) -> None:
         def erase(database: sqlite3.Connection) -> bool:
@@ -119,12 +120,11 @@ class SqliteStore:
 
     async def check(self) -> None:
         """Anyone may ask, so it writes only after a failure."""
-        if self._database is None:
-            if not os.access(self._path.parent, os.W_OK):
-                raise Refusal("store", "the server may not make its store of rooms in its folder")
-        elif not self._path.exists():
+        if self._database is None:  # a server that has only streams may run in a folder that it cannot write to
+            return
+        if not self._path.exists():
             raise Refusal("store", "the file of the store has been moved or deleted")
-        elif self._has_failed:
+        if self._has_failed:
             await self._write(lambda database: database.execute(f"PRAGMA user_version = {FORMAT_VERSION}"))
             self._has_failed = False
 

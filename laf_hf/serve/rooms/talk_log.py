@@ -160,7 +160,7 @@ class TalkLog:
                 self._following = None
 
     async def _follow(self) -> None:
-        while not self.is_gone:
+        while not self.is_gone and self._following is asyncio.current_task():  # a client library may swallow a cancel
             try:
                 await self._store.wait(*self._key, len(self.state.records))
                 await self.catch_up()

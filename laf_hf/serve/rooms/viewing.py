@@ -133,7 +133,7 @@ async def _follow_room(rooms: Rooms, wish: Wish, viewer: Viewer) -> None:
             after = IDS_A_TALK  # beyond any, so that it starts again
             continue
         latest = await rooms.talk(wish.room)
-        if latest is log:
+        if latest.state.info.talk <= talk:
             return
         has_next = latest.state.info.talk > talk + 1 and (await rooms.find(wish.room)).find(talk + 1)
         log = await rooms.talk(wish.room, talk + 1) if has_next else latest
