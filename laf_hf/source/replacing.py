@@ -52,6 +52,11 @@ class Replacing(Stage):
     def __init__(self, replacements: Glossary, held: tuple[SourceWord, ...] = ()) -> None:
         self.held = held
         self._terms = {_key(term.source): term for term in replacements.terms}
+        for key, term in list(self._terms.items()):
+            written = _key(term.targets[0])
+            # After "Ada -> Ada Lovelace", a whole name that was heard right must not get its surname again.
+            if any(written[at : at + len(key)] == key for at in range(len(written))):
+                self._terms.setdefault(written, term._replace(source=term.targets[0]))
         self._beginnings = {key[:size] for key in self._terms for size in range(1, len(key))}
 
     def push(self, words: Sequence[SourceWord], final: bool) -> list[SourceWord]:

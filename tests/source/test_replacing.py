@@ -73,6 +73,13 @@ def test_a_line_that_would_do_nothing_is_refused(tmp_path, content):
         as_replacements(path)
 
 
+@pytest.mark.parametrize("size", [1, 99])
+def test_what_was_heard_right_is_not_lengthened_again(size):
+    pairs = {"Ada": "Ada Lovelace", "York": "New York"}
+    text = "Ada, or Ada Lovelace, was in York, not New York."
+    assert replaced(text, pairs, size) == "Ada Lovelace, or Ada Lovelace, was in New York, not New York."
+
+
 def test_bare_text_gets_no_more_marks_inside_a_replacement():
     word = SourceWord("chicago", lacks_case=True, lacks_mark=True)
     found = Replacing(as_replacements({"chicago": "Chicago, Illinois"})).push([word], True)
