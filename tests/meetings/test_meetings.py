@@ -115,6 +115,25 @@ def test_each_line_arrives_once_and_in_order_through_failures_talks_and_a_restar
     assert (zoom.last, zoom.languages) == (46, {"en-US"}) and "401" in caplog.text and SECRET[:6] not in caplog.text
 
 
+@pytest.mark.parametrize("path", ["/sentences/0", "/talks/0"])
+def test_lines_that_wait_are_not_sent_once_they_are_withdrawn_or_deleted(learned, path):
+    with (
+        meeting("teams") as teams,
+        served(learned, **LOOPBACK) as server,
+        server.speaker(room := server.room()) as speaker,
+    ):
+        add(server, room, teams)
+        teams.status = 503
+        ask(speaker, text="eins zwei", final=True)
+        until(lambda: all(problems(server, room)))
+        assert server.organise(room, "DELETE", path)[0] == 204
+        until(lambda: not any(problems(server, room)))
+        teams.status = None
+        ask(speaker, text="acht", final=True)
+        until(lambda: teams.lines)
+    assert teams.lines == ["eight"]
+
+
 def test_two_replicas_send_a_line_once_and_an_open_sentence_does_not_wait(learned, tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "LONGEST_WAIT", 0.1)
     monkeypatch.setattr("laf_hf.serve.rooms.forwarding._SEARCH_SECONDS", 0.05)

@@ -126,6 +126,22 @@ def test_pages_keep_trying_while_the_server_has_the_wrong_store(browser, learned
             shows(phone, target=["one", "two", "three"])
 
 
+def test_an_earlier_talks_words_leave_the_screens_when_they_are_withdrawn_or_deleted(browser, server):
+    path = f"/rooms/{(room := server.room())['room']}"
+    with visited(browser, server, path) as phone, visited(browser, server, f"{path}?overlay") as overlay:
+        with server.speaker(room) as speaker:
+            for text in ("eins zwei", "drei"):
+                ask(speaker, text=text, final=True)
+            expect(overlay.locator("#lines p")).to_have_text(["one two", "three"])
+            shows(phone, target=["one two", "three"])
+            server.next_talk(room)
+            ask(speaker, text="acht", final=True)
+        for route, left in (("/sentences/0?talk=0", ["", "three", "eight"]), ("/talks/0", ["", "", "eight"])):
+            server.organise(room, "DELETE", route)
+            shows(phone, target=[text for text in left if text])
+            expect(overlay.locator("#lines p")).to_have_text(left)
+
+
 def test_a_second_device_corrects_and_asks_before_it_speaks(browser, server):
     with visited(browser, server, "/speak") as page, ExitStack() as stack:
         room = open_room(page)

@@ -228,6 +228,24 @@ def test_a_correction_becomes_a_replacement_for_later_talks_until_it_is_removed(
     assert server.transcript(room, "en").startswith("two five")
 
 
+def test_a_replacement_that_begins_with_a_shown_word_does_not_repeat_it(server):
+    with server.speaker(room := server.room()) as speaker:
+        ask(speaker, text="eins zwei drei")
+        server.organise(room, "PATCH", "/terms", {"add": {"replace": {"drei vier": "drei neun", "acht": "null"}}})
+    with server.speaker(room) as speaker:
+        ask(speaker, text="vier acht", final=True)
+    assert server.transcript(room, "de").split() == "eins zwei drei vier null".split()
+
+
+def test_a_message_of_a_deleted_talk_does_not_come_back_in_the_next(server):
+    with server.speaker(room := server.room()) as speaker:
+        ask(speaker, id=1, text="eins zwei", final=True)
+    server.organise(room, "DELETE", "/talks/0")
+    with server.speaker(room) as speaker:
+        assert ask(speaker, id=1, text="eins zwei", final=True)["error"] == "id"
+    assert server.transcript(room, "de") == ""
+
+
 def test_a_replacement_that_shortens_the_open_sentence_loses_no_word(server):
     with server.speaker(room := server.room()) as speaker:
         ask(speaker, text="eins zwei drei vier")
@@ -243,7 +261,9 @@ def test_a_replacement_that_shortens_the_open_sentence_loses_no_word(server):
         ("Thanks, Sarah Pappi.", "Thanks, Sara Papi!", {"Sarah Pappi": "Sara Papi"}),
         ("We use civil SD, and see sharp.", "We use SimulST and C#.", {"civil SD": "SimulST", "see sharp": "C#"}),
         ("we met apple there", "We met Apple there.", {"apple": "Apple"}),
-        ("It is the the model.", "It is the model.", {"the the": "the"}),
+        ("It is the the model.", "It is the model.", {"the the model": "the model"}),
+        ("We are in York.", "We are in New York.", {"in York": "in New York"}),
+        ("Thanks, Ada.", "Thanks, Ada Lovelace.", {"Ada": "Ada Lovelace"}),
         ("Go to a park and a zoo.", "Go to the park and one zoo.", {}),
         ("Hello there.", "", {}),
     ],

@@ -5,7 +5,8 @@ const DEAD_MS = 30_000; // the server gives a sign of life twice as often
 const PAUSE_MS = 20_000; // without a word, after which a talk no longer counts as live
 
 // `on` has talk(talk, isNew), which returns the languages to show as { target, source }, where the second is optional;
-// word(side, word, isFresh), correction(side, correction) and reset(); and again(), for when the talk is sent anew.
+// word(side, word, isFresh), correction(side, correction) and reset(); again(), for when the talk is sent anew;
+// and withdrawal({ talk, sentence }), for an earlier talk.
 export class Watcher {
   talk = null;
   isConnected = false;
@@ -112,6 +113,7 @@ export class Watcher {
     const side = shown.source && data.lang !== shown.target ? "source" : "target";
     const isFresh = this.lastId > this.#pastId;
     if (kind === "correction") this.#on.correction(side, data);
+    else if (kind === "withdrawal") this.#on.withdrawal(data);
     else if (!kind) this.#on.word(side, data, isFresh);
     if (!kind && isFresh) this.#spokenAt = Date.now();
     return null;

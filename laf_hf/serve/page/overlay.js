@@ -44,7 +44,7 @@ export function overlay() {
     },
     correction(_, { talk, sentence, text, lang }) {
       const last = content.lastChild?.key.split(":").map(Number) ?? [-1, -1];
-      const isNewest = talk > last[0] || sentence > last[1];
+      const isNewest = talk > last[0] || (talk === last[0] && sentence > last[1]);
       if (isNewest) content.append(element("p", { key: `${talk}:${sentence}`, dir: "auto", lang }));
       const row = find({ talk, sentence });
       if (!row) return;
@@ -54,6 +54,12 @@ export function overlay() {
       if (!isNewest && first + before <= top)
         top += linesOf(row) - before; // it has gone, so the screen stays still
       else changedAt = Date.now();
+    },
+    withdrawal({ talk, sentence }) {
+      for (const row of content.children) {
+        const [ofTalk, number] = row.key.split(":").map(Number);
+        if (ofTalk === talk && (sentence ?? number) === number) this.correction(null, { talk, sentence: number, text: "" });
+      }
     },
     reset() {
       content.replaceChildren();

@@ -4,7 +4,7 @@ import { byId, checkKey, element, guarded, languageName, press, recall, remember
 import { setText, showBadge, showProblem, sleep } from "./dom.js";
 import { Watcher } from "./events.js";
 import { Link, waitingText } from "./link.js";
-import { addWord, beginTalk, clearOpenTalk, correctSentence, expectAgain, hooks } from "./transcript.js";
+import { beginTalk, handlers, hooks } from "./transcript.js";
 import { FULL_STOP, messagesOf, watchTyping, wordsOf } from "./typing.js";
 
 const SAMPLES = {
@@ -130,7 +130,7 @@ function watch() {
     if (isNew) beginTalk(0, "From here on, the server has a new transcript");
     return { target, source: "source" };
   };
-  const on = { talk, word: addWord, correction: correctSentence, reset: clearOpenTalk, again: expectAgain };
+  const on = { ...handlers, talk };
   watcher = new Watcher(`rooms/${kept.room.room}`, on, { bySocket: true, bearer: kept.room.speaker_token });
   watcher.start();
 }

@@ -11,7 +11,7 @@ import { ask, forgetRoom, known, path, room, setRoom } from "./room.js";
 import { loadTalks, showLinks } from "./sharing.js";
 import { askedTalk, fillTalkForm } from "./talk_form.js";
 import { loadTerms, offerTermsFor } from "./terms.js";
-import { addWord, beginTalk, clearOpenTalk, clearTalks, correctSentence, expectAgain } from "./transcript.js";
+import { beginTalk, clearTalks, handlers } from "./transcript.js";
 import { watchTyping } from "./typing.js";
 
 const LOSSES = {
@@ -120,7 +120,7 @@ function enter(next) {
   setRoom(next);
   [byId("setup").hidden, byId("room").hidden, status] = [true, false, {}];
   byId("talk-dialog").append(byId("talk-form"));
-  const on = { talk: showTalk, word: addWord, correction: correctSentence, reset: clearOpenTalk, again: expectAgain };
+  const on = { ...handlers, talk: showTalk };
   watcher = new Watcher(path(), on, { bySocket: true, bearer: room.speaker_token });
   watcher.start();
   link.restart(recall("sessionStorage", `laf-waiting-${room.room}`) ?? []);

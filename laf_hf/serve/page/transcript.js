@@ -58,13 +58,13 @@ export function clearTalks() {
   [section, place] = [null, null];
 }
 
-export function clearOpenTalk() {
+function clearOpenTalk() {
   for (const row of rows.values()) row.remove();
   rows.clear();
 }
 
 // The talk's words are about to come again. Until they do the old ones stay, so that nobody loses their place.
-export function expectAgain() {
+function expectAgain() {
   stale = new WeakSet(section?.querySelectorAll("p") ?? []);
 }
 
@@ -92,7 +92,7 @@ function announce() {
 }
 
 // `side` is "source" or "target".
-export function addWord(side, { sentence, text, joined, lang }) {
+function addWord(side, { sentence, text, joined, lang }) {
   const paragraph = rowOf(sentence).querySelector(`.${side}`);
   if (stale.delete(paragraph)) paragraph.replaceChildren();
   const isFirst = !paragraph.firstChild;
@@ -113,3 +113,20 @@ export function correctSentence(side, { sentence, text, lang }, row = rowOf(sent
   finished.push(text);
   announce();
 }
+
+// A sentence of an earlier talk, or with none the whole of it.
+function withdraw({ talk, sentence }) {
+  const earlier = [...byId("talks").children].find((item) => item.talk === talk);
+  if (sentence === null) return earlier?.remove();
+  const row = [...(earlier?.children ?? [])].find((item) => item.sentence === sentence);
+  for (const { className, lang } of row?.children ?? []) correctSentence(className, { text: "", lang }, row);
+}
+
+// For a Watcher.
+export const handlers = {
+  word: addWord,
+  correction: correctSentence,
+  withdrawal: withdraw,
+  reset: clearOpenTalk,
+  again: expectAgain,
+};

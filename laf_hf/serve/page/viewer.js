@@ -4,7 +4,7 @@ import { byId, element, languageName, languagesOf, option, recall, remember, req
 import { setText, showBadge, showNote, talkName, talkTime } from "./dom.js";
 import { Watcher } from "./events.js";
 import { overlay } from "./overlay.js";
-import { addWord, beginTalk, clearOpenTalk, correctSentence, expectAgain } from "./transcript.js";
+import { beginTalk, handlers } from "./transcript.js";
 
 const SIZES = [1, 1.2, 1.5, 1.9, 2.4, 3, 4]; // rem
 const query = new URLSearchParams(location.search);
@@ -66,7 +66,7 @@ if (isOverlay) {
   const on = { ...overlay(), talk: (talk) => ({ target: languageIn(talk) }) };
   new Watcher(location.pathname, on, { bySocket: true }).start();
 } else {
-  const on = { talk: showTalk, word: addWord, correction: correctSentence, reset: clearOpenTalk, again: expectAgain };
+  const on = { ...handlers, talk: showTalk };
   const watcher = new Watcher(location.pathname, on);
   byId("language").onchange = () => {
     choose({ lang: byId("language").value });

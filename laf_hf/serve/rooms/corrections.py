@@ -7,7 +7,7 @@ import regex
 
 from laf_hf.errors import InputError
 from laf_hf.serve.protocol import Correction, Refusal, Reply, TalkSettings
-from laf_hf.serve.rooms.log import LogEntry
+from laf_hf.serve.rooms.log import LogEntry, Withdrawal
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.talk_log import TalkState
 from laf_hf.serve.rooms.terms import RoomTerms
@@ -45,18 +45,20 @@ async def correct(rooms: Rooms, name: str, talk: int | None, sentence: int, aske
         if asked.replace:
             await rooms.change_terms(name, RoomTerms(replace=replacements))
         await log.append(LogEntry(time=time.time(), corrections=corrections))
+        if not text and log.state.next is not None:
+            await rooms.take_off_screens(name, Withdrawal(state.info.talk, sentence))
     return {"talk": state.info.talk, "sentence": sentence, "texts": corrections[sentence], "replace": replacements}
 
 
 def replacements_in(heard: str, written: str) -> dict[str, str]:
-    """The phrases that a correction changes, apart from their marks. Words only added or dropped get a neighbour."""
+    """The phrases that a correction changes, apart from their marks. Added or dropped words get both neighbours."""
     old, new = ([SourceWord(*word) for word in split_joined(text)] for text in (heard, written))
     old_keys, new_keys = ([_MARKS.sub("", word.text) for word in side] for side in (old, new))
     found: dict[str, set[str]] = {}
     for kind, start, stop, first, last in SequenceMatcher(None, old_keys, new_keys, autojunk=False).get_opcodes():
         if kind in ("insert", "delete"):
-            before = int(start > 0)
-            start, stop, first, last = start - before, stop + 1 - before, first - before, last + 1 - before
+            start, first = max(0, start - 1), max(0, first - 1)
+            stop, last = stop + 1, last + 1
         wrong, right = (_MARKS.sub("", join_words(words)) for words in (old[start:stop], new[first:last]))
         # A capital that opens a sentence says nothing of the word elsewhere.
         if start == first == 0 and wrong[1:] == right[1:] and wrong.casefold() == right.casefold():

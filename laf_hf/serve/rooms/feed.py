@@ -42,6 +42,9 @@ class Feed:
         self._of_sentence[key] = [len(self)]
         self._add(fields["lang"], fields, "correction")
 
+    def add_withdrawal(self, fields: dict[str, Any]) -> None:
+        self._add(None, fields, "withdrawal")
+
     def add_description(self, fields: dict[str, Any]) -> None:
         self._add(None, fields, "talk")
 

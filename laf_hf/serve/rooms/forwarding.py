@@ -188,6 +188,10 @@ class _Sender:
         if (pause := old.busy_until - time.time()) > 0:
             await asyncio.sleep(min(pause, 0.25))
             return
+        if old.lines and await self._is_withdrawn(old):
+            number = None if old.number is None else old.number + bool(old.tries)  # a try may have arrived
+            await self._swap(old, old.changed(lines=[], number=number, tries=0, problem=None))
+            return
         meeting = old
         if not old.lines:
             log = await self._follow(old.talk)
@@ -202,6 +206,12 @@ class _Sender:
             if await self._swap(old, claimed):
                 outcome = await asyncio.wrap_future(self._threads.submit(self._deliver, claimed, last_number))
                 self._unnoted = claimed, outcome
+
+    async def _is_withdrawn(self, meeting: Meeting) -> bool:
+        """Whether the sentence of the waiting lines is, or its talk has been deleted."""
+        state = (await self._follow(meeting.talk)).state
+        texts = state.corrections.get(meeting.sentence if meeting.words else meeting.sentence - 1)
+        return state.info.talk != meeting.talk or (texts is not None and not any(texts.values()))
 
     def _deliver(self, meeting: Meeting, last_number: int) -> Meeting:
         try:

@@ -100,6 +100,13 @@ class Hall(BaseModel):
         return [*self.target_langs, usual]
 
 
+class Withdrawal(NamedTuple):
+    """Of an earlier talk's sentence, or with None of all its sentences."""
+
+    talk: int
+    sentence: int | None = None
+
+
 class LogEntry(BaseModel):
     """What the speaker sent, the words that came of it, and where the talk then stood, or else one other change.
 
@@ -113,6 +120,8 @@ class LogEntry(BaseModel):
         next: The talk is over, and this one follows.
         corrections: By sentence, its new text in each language. Empty texts withdraw it.
         has_new_terms: The speaker must read the room's terms again.
+        replaces: The phrases that are replaced from here on, and not in the messages before.
+        withdraws: Viewers may still show that, though they no longer follow its talk.
     """
 
     time: float
@@ -126,6 +135,8 @@ class LogEntry(BaseModel):
     next: TalkInfo | None = None
     corrections: dict[int, dict[str, str]] = {}
     has_new_terms: bool = False
+    replaces: list[str] = []
+    withdraws: Withdrawal | None = None
 
     def as_record(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode()

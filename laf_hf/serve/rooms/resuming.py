@@ -15,15 +15,16 @@ from laf_hf.speech.recogniser import RATE
 from laf_hf.streaming.captions import Caption
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.work import Work
+from laf_hf.text.glossary import Glossary
 
 _CONTEXT = 150  # source words
 
 Texts = Mapping[str, Sequence[str]]  # words, by language
-NewTalk = Callable[[Start, Texts], Work[Talk]]
+NewTalk = Callable[[Start, Texts, Mapping[str, str]], Work[Talk]]  # the last are its first replacements
 
 
 def resumed(
-    new_talk: NewTalk, source_lang: str, records: Sequence[bytes], end: Position
+    new_talk: NewTalk, source_lang: str, records: Sequence[bytes], end: Position, replace: Mapping[str, str]
 ) -> Work[tuple[Talk, list[Caption], Counter[str]]]:
     """The talk, the captions of its open sentence so far, and how many of those are stored already in each language."""
     # Whole messages are pushed again, from far enough back for repair to forget where it began.
@@ -36,16 +37,17 @@ def resumed(
             shown = max([shown, *(word.place for word in words if word.sentence < end.sentence)])
             last = max([last, *(word.place for word in words)])
     start = Start(end.sentence, end.sentence_start, shown, end.audio_heard / RATE, end.sentence_start - pushed_before)
-    messages = [LoggedMessage(**fields) for entry in entries for fields in entry.messages]
-    talk = yield from new_talk(start, {})
-    found = yield from _replayed(talk, messages)
+    later = {heard for entry in entries for heard in entry.replaces}
+    first = {heard: written for heard, written in replace.items() if heard not in later}
+    talk = yield from new_talk(start, {}, first)
+    found = yield from _replayed(talk, entries, replace)
     if not all(_begins_with(found, lang, said) for lang, said in stored.items() if lang != source_lang):
         talk.close()
-        talk = yield from new_talk(start, stored)
-        found = yield from _replayed(talk, messages)
+        talk = yield from new_talk(start, stored, first)
+        found = yield from _replayed(talk, entries, replace)
     talk.take_notices()  # the speaker has had them
     counts = Counter({lang: len(said) for lang, said in stored.items()})
-    if not _begins_with(found, source_lang, stored.get(source_lang, ())):  # a new replacement may change their number
+    if not _begins_with(found, source_lang, stored.get(source_lang, ())):  # a removed replacement changes their number
         counts[source_lang] = sum(word.lang == source_lang and word.source_span[1] <= last for word in found)
     return talk, found, counts
 
@@ -64,12 +66,15 @@ def _begins_with(captions: Sequence[Caption], lang: str, said: Sequence[str]) ->
     return [word.text for word in captions if word.lang == lang][: len(said)] == list(said)
 
 
-def _replayed(talk: Talk, messages: Sequence[LoggedMessage]) -> Work[list[Caption]]:
+def _replayed(talk: Talk, entries: Sequence[LogEntry], replace: Mapping[str, str]) -> Work[list[Caption]]:
     found: list[Caption] = []
     try:
-        for message in messages:
-            found += yield from captioning(talk, message)
-            yield None  # those before the sentence need no step
+        for entry in entries:
+            if added := [(heard, replace[heard]) for heard in entry.replaces if heard in replace]:
+                talk.source.add_replacements(Glossary(added))
+            for fields in entry.messages:
+                found += yield from captioning(talk, LoggedMessage(**fields))
+                yield None  # those before the sentence need no step
     except BaseException:
         talk.close()
         raise

@@ -16,7 +16,7 @@ from laf_hf.serve.protocol import NewRoom, Refusal, Reply
 from laf_hf.serve.rooms.audience import Audience
 from laf_hf.serve.rooms.documents import Documents, no_such_room
 from laf_hf.serve.rooms.languages import source_for, targets_for
-from laf_hf.serve.rooms.log import HALL, Hall, TalkInfo, hash_of
+from laf_hf.serve.rooms.log import HALL, Hall, TalkInfo, Withdrawal, hash_of
 from laf_hf.serve.rooms.store import Store
 from laf_hf.serve.rooms.talk_log import TalkLog
 from laf_hf.serve.rooms.terms import TERMS, RoomTerms
@@ -137,6 +137,10 @@ class Rooms:
         await self.store.erase(name, number)  # first, so that a failure leaves no words that nothing lists
         await self.documents.change(name, HALL, Hall, change)
         await self._drop_logs(lambda key: key == (name, number))
+        await self.take_off_screens(name, Withdrawal(number))
+
+    async def take_off_screens(self, name: str, earlier: Withdrawal) -> None:
+        await (await self.talk(name)).tell(withdraws=earlier)
 
     async def terms(self, name: str) -> RoomTerms:
         return await self.documents.get(name, TERMS, RoomTerms)
@@ -150,7 +154,7 @@ class Rooms:
             )
         except InputError as error:
             raise Refusal("invalid", str(error)) from None
-        await (await self.talk(name)).tell(has_new_terms=True)
+        await (await self.talk(name)).tell(has_new_terms=True, replaces=list(add.replace))
         return terms
 
     def turn(self, name: str, kind: str) -> asyncio.Lock:

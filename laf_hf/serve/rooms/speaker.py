@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -220,8 +220,6 @@ class Speaker:
                 before = await self._rooms.talk(self._name, state.info.talk - 1)
                 if before.state.texts.get(message.id) == message.text:
                     return True
-        if not state.texts:  # it counts anew for this talk
-            return False
         raise Refusal("id", f"this message is not stored; send it with an id above {state.position.last_id}")
 
     async def _check(self, message: RoomMessage) -> None:
@@ -255,14 +253,14 @@ class Speaker:
         if (source := state.info.source_lang) is None:
             return
 
-        def new_talk(start: Start, forced: Texts) -> Work[Talk]:
+        def new_talk(start: Start, forced: Texts, replace: Mapping[str, str]) -> Work[Talk]:
             self._talk = self._new_talk(state.info, start, forced)
             self._talk.add_source_terms(*self._service.source_terms)
-            self._terms.give_to(self._talk)
+            self._terms.model_copy(update={"replace": replace}).give_to(self._talk)
             yield None
             return self._talk
 
-        work = resumed(new_talk, source, list(state.records), state.position)
+        work = resumed(new_talk, source, list(state.records), state.position, self._terms.replace)
         _, captions, self._shown = await self._service.run(self._lane, None, work)
         if captions := self._unseen(captions):
             await self._store_entry([], captions)

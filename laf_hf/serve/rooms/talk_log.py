@@ -56,11 +56,13 @@ class TalkState:
         self.size += len(record)
         if entry.has_new_terms:
             self.terms_changes += 1
+        elif entry.withdraws is not None:
+            self.feed.add_withdrawal(entry.withdraws._asdict())
         elif self._began is None:
             self._began = entry.time
         if entry.position is not None:
             text = entry.messages[-1].get("text", "") if entry.messages else ""
-            if entry.position.last_id != self.position.last_id or (text and not self.texts):
+            if entry.position.last_id != self.position.last_id:
                 self.texts[entry.position.last_id] = text
             self.position = entry.position
         if entry.joins or entry.leaves:
