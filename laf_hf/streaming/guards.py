@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from laf_hf.streaming.part import Part, TargetWord, columns
 from laf_hf.text.amounts import amounts
-from laf_hf.text.faults import is_untranslated, loop_start, may_begin_loop
+from laf_hf.text.faults import copy_start, is_untranslated, loop_start, may_begin_loop
 from laf_hf.text.languages import base_code
 from laf_hf.text.lexicon import UNKNOWN_MARK, is_common, with_lost_letters
-from laf_hf.text.literals import PICTOGRAPHS
+from laf_hf.text.literals import PICTOGRAPHS, edges
 from laf_hf.text.notices import Kind
 from laf_hf.text.punctuation import ends_in_full_stop, ends_sentence
 from laf_hf.text.words import WordCodec, join_words
@@ -33,6 +33,14 @@ def load_word_lists(codec: WordCodec) -> None:
 
 def has_letters(part: Part) -> bool:
     return any(character.isalpha() for word in part.words for character in word.text)
+
+
+def copies_a_clause(part: Part, target: Sequence[str]) -> bool:
+    """A command or a foreign phrase is rightly copied. Unlike a clause, it lacks the language's commonest words."""
+    if (start := copy_start(target, part.source, checked=len(part.delivered))) is None:
+        return False
+    copied = {edges(word)[1] for word in target[start:]} & {edges(word)[1] for word in part.source}
+    return sum(is_common(word, part.codec.languages[0], once_in=1000) for word in copied) >= 2
 
 
 def changes_language(part: Part) -> bool:

@@ -116,6 +116,17 @@ def test_t5_drops_no_phrase_in_mid_sentence_and_says_none_twice(t5):
 
 
 @pytest.mark.download
+@pytest.mark.parametrize("policy", ["full", None])
+def test_t5_keeps_a_command_and_a_foreign_phrase(t5, policy):
+    sources = (
+        'Type "git push origin main" and press enter.',
+        'The French say "je ne sais quoi" when they cannot explain it.',
+    )
+    guarded, raw = (t5.translate(sources, policy=policy, guards=guards) for guards in (True, False))
+    assert [result.text for result in guarded] == [result.text for result in raw] and "sais quoi" in guarded[1].text
+
+
+@pytest.mark.download
 def test_t5_leaves_no_quotation_in_english(t5):
     source = 'He looked up at the roof, and he said, "Excuse me, can you not see that I am working?"'
     guarded, raw = (t5.translate(source, policy="full", guards=guards)[0].text for guards in (True, False))
