@@ -41,7 +41,8 @@ _CODE_PAGES = {
     "gb18030 big5": "zh",
 }
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_WIDE_CHARACTER = re.compile("[^\0-\x7f\udc80-\udcff]")
+# In Windows-1252, a ß before a quotation mark or an ellipsis spells one of the letters from U+07C0 in UTF-8.
+_WIDE_CHARACTER = re.compile("[^\0-\x7f\u07c0-\u07ff\udc80-\udcff]")
 # A CR at the very end may be half of a CRLF, so it closes no word yet.
 _OPEN_WORD = re.compile(r"\S(\r?)\Z")
 

@@ -8,6 +8,7 @@ WINDOWS = [
     ("cp1252", "The café isn’t open today."),
     ("cp1252", "size;Größe"),
     ("cp1252", "Sie ist „sehr groß“ für ihr Alter."),  # its "ß“" is UTF-8 by chance
+    ("cp1252", "„Das macht Spaß“, sagte er."),
     ("cp1252", "Où est la fenêtre ? Très près d’ici."),
     ("cp1252", "¿Mañana? Sí, está bien."),
     ("cp1250", "Dziękuję, proszę usiąść."),
