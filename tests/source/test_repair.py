@@ -114,6 +114,8 @@ def test_what_was_meant(language, said, meant):
         ("en", "a few hundred came at ten thirty"),
         ("en", "on the twenty first in the nineteen eighties"),
         ("en", "dial five five five"),
+        ("en", "a million two hundred thousand people came"),
+        ("de", "es sind eine million fünfhunderttausend euro"),
         ("en", "tens of thousands came in the twenty tens"),
         ("en", "it costs nineteen ninety nine"),
         ("en", "the film starts twenty fifteen tonight"),

@@ -123,6 +123,8 @@ class Numbers(Stage):
         said = [*self._before, *run, following]
         first, end = len(self._before), len(said) - 1
         large = [at for at in range(first, end) if _LARGE.fullmatch(said[at])]
+        if large[:1] == [first] and self._number(said, first + 1, end):
+            return  # the article of "a million two hundred thousand" has gone out
         if len(large) == 1 and (whole := self._number(said, first, end)) and whole.isdigit():
             rest = self._number(said, large[0] + 1, end) or ""
             if len(rest) > 3:  # "one million two hundred thousand", but not "93 million, 56 percent"
