@@ -218,6 +218,8 @@ class _Session:
             raise Refused(refusal + self._quoted(text), got.status)
         try:
             return call.read(json.loads(text))
+        except ConnectionAbortedError as error:
+            raise _Failure(str(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _Failure("the reply could not be read") from None
 

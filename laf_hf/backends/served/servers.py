@@ -86,7 +86,7 @@ class Server:
     def reply(found: Any) -> Reply:
         choice = found["choices"][0]
         if choice["finish_reason"] in (None, "abort", "error") or not isinstance(choice["text"], str):
-            raise ValueError("the server gave the request up")
+            raise ConnectionAbortedError("the server gave the request up")
         scores = choice.get("logprobs") or {}
         chosen = scores.get("token_logprobs") or []
         tokens = choice.get("token_ids") or [_id_or_text(token) for token in scores.get("tokens") or ()]
@@ -196,7 +196,7 @@ class Ollama(Server):
         ]
         # It breaks off an answer that repeats one token, and gives no reason.
         if not (reason := found.get("done_reason")) and not found["response"]:
-            raise ValueError("the server gave the request up")
+            raise ConnectionAbortedError("the server gave the request up")
         return Reply(found["response"], pieces, reason == "stop", bool(pieces), found.get("prompt_eval_count"))
 
 
