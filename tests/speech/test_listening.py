@@ -98,26 +98,13 @@ def test_a_machine_that_cannot_keep_up_steps_down_and_says_so(monkeypatch, caplo
     assert (f"whisper-{size} is used" in caplog.text) == (size != "small")
 
 
-def test_a_split_that_would_cost_a_word_is_not_made(recogniser, monkeypatch):
-    whole = recogniser.transcribe
-
-    def transcribe(audio, *arguments):
-        """It leaves out a word that is cut short."""
-        return [guess for guess in whole(audio, *arguments) if guess.text != " hm"]
-
-    monkeypatch.setattr(recogniser, "transcribe", transcribe)
-    within_the_third = [frames_in(1.18)]
-    monkeypatch.setattr(listener, "cut_at_missed_speech", lambda *_: within_the_third and within_the_third.pop())
-    found = Captioner(recogniser, source_lang="de", repair=False).push(tones.spoken(NUMBERS), final=True)
-    assert texts(found, "de") == toy.GERMAN[1:] and not within_the_third
-
-
-def test_a_word_that_both_parts_of_a_split_have_is_given_once(recogniser, monkeypatch):
+@pytest.mark.parametrize("half", ["", " drei"], ids=["neither part has it", "both have it"])
+def test_a_word_that_a_split_falls_in_is_given_once(recogniser, monkeypatch, half):
     whole = recogniser.transcribe
 
     def transcribe(*arguments):
-        """It knows the third word by either half."""
-        return [guess._replace(text=guess.text.replace("hm", "drei")) for guess in whole(*arguments)]
+        guesses = (guess._replace(text=guess.text.replace(" hm", half)) for guess in whole(*arguments))
+        return [guess for guess in guesses if guess.text]
 
     monkeypatch.setattr(recogniser, "transcribe", transcribe)
     within_the_third = [frames_in(1.18)]
