@@ -10,8 +10,8 @@ from collections import defaultdict
 from unittest.mock import patch
 
 import numpy as np
+import torch
 import transformers
-from scipy.special import rel_entr, softmax
 from tqdm import tqdm
 
 from laf_hf.speech import read_audio
@@ -50,11 +50,11 @@ def main() -> None:
         language = network.detect(encoded["Full"])[0]
         prompt = ids(["<|startoftranscript|>", language, "<|transcribe|>", "<|notimestamps|>"])
         tokens = network.greedy(encoded["Full"], prompt, [], 60, [])[0]
-        probabilities = {}
+        scores = {}
         for name, heard in encoded.items():
             logits = [network.next_logits(heard, prompt + tokens[:count]) for count in range(len(tokens) + 1)]
-            probabilities[name] = softmax(np.array(logits, np.float64), axis=1)
-            divergences[name] += list(rel_entr(probabilities["Full"], probabilities[name]).sum(1))
+            scores[name] = torch.from_numpy(np.array(logits)).log_softmax(1)
+            divergences[name] += (scores["Full"].exp() * (scores["Full"] - scores[name])).sum(1).tolist()
             states[name].append(len(heard["audio_bias"]))
     for name in _WINDOWS:
         print(f"{name}: {np.mean(states[name]):.0f} states, KL {np.mean(divergences[name]):.3f} nats a token")
