@@ -20,7 +20,7 @@ from laf_hf.text.glossary import Glossary
 _CONTEXT = 150  # source words
 
 Texts = Mapping[str, Sequence[str]]  # words, by language
-NewTalk = Callable[[Start, Texts, Mapping[str, str]], Work[Talk]]  # the last are its first replacements
+NewTalk = Callable[[Start, Texts], Work[Talk]]  # which has none of the room's replacements yet
 
 
 def resumed(
@@ -37,13 +37,11 @@ def resumed(
             shown = max([shown, *(word.place for word in words if word.sentence < end.sentence)])
             last = max([last, *(word.place for word in words)])
     start = Start(end.sentence, end.sentence_start, shown, end.audio_heard / RATE, end.sentence_start - pushed_before)
-    later = {heard for entry in entries for heard in entry.replaces}
-    first = {heard: written for heard, written in replace.items() if heard not in later}
-    talk = yield from new_talk(start, {}, first)
+    talk = yield from new_talk(start, {})
     found = yield from _replayed(talk, entries, replace)
     if not all(_begins_with(found, lang, said) for lang, said in stored.items() if lang != source_lang):
         talk.close()
-        talk = yield from new_talk(start, stored, first)
+        talk = yield from new_talk(start, stored)
         found = yield from _replayed(talk, entries, replace)
     talk.take_notices()  # the speaker has had them
     counts = Counter({lang: len(said) for lang, said in stored.items()})
@@ -68,7 +66,9 @@ def _begins_with(captions: Sequence[Caption], lang: str, said: Sequence[str]) ->
 
 def _replayed(talk: Talk, entries: Sequence[LogEntry], replace: Mapping[str, str]) -> Work[list[Caption]]:
     found: list[Caption] = []
+    later = {heard for entry in entries for heard in entry.replaces}
     try:
+        talk.source.add_replacements(Glossary((heard, replace[heard]) for heard in replace if heard not in later))
         for entry in entries:
             if added := [(heard, replace[heard]) for heard in entry.replaces if heard in replace]:
                 talk.source.add_replacements(Glossary(added))

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -38,6 +38,7 @@ from laf_hf.speech.samples import from_pcm
 from laf_hf.streaming.captions import Caption
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.work import Work, at_once
+from laf_hf.text.glossary import Glossary
 
 SIGN_OF_LIFE = 1  # seconds between the entries by which a speaker shows that it is finishing the talk
 _GRACE_SECONDS = 2  # after which a connection that may say no more is closed, if no message of its own has done that
@@ -203,8 +204,13 @@ class Speaker:
         self._terms_changes = self._state.terms_changes
         old = self._terms
         self._terms = new = await self._rooms.terms(self._name)
+
+        def learn() -> None:
+            new.give_to(self._talk)
+            self._talk.source.add_replacements(Glossary(new.replace.items()))
+
         if self._talk is not None and old.plus(new) == new:
-            await self._service.run(self._lane, self._talk, at_once(lambda: new.give_to(self._talk)))
+            await self._service.run(self._lane, self._talk, at_once(learn))
         else:  # a talk cannot unlearn a term
             await self._resume()
         self._hearing.expect(self._spellings())
@@ -253,10 +259,10 @@ class Speaker:
         if (source := state.info.source_lang) is None:
             return
 
-        def new_talk(start: Start, forced: Texts, replace: Mapping[str, str]) -> Work[Talk]:
+        def new_talk(start: Start, forced: Texts) -> Work[Talk]:
             self._talk = self._new_talk(state.info, start, forced)
             self._talk.add_source_terms(*self._service.source_terms)
-            self._terms.model_copy(update={"replace": replace}).give_to(self._talk)
+            self._terms.give_to(self._talk)
             yield None
             return self._talk
 

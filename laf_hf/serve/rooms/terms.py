@@ -81,11 +81,11 @@ class RoomTerms(BaseModel):
         return self.model_copy(update={"glossaries": glossaries})
 
     def give_to(self, talk: Talk) -> None:
+        """Its names and terms. Which replacements hold depends on the text, so the caller gives those."""
         names = as_glossary(self.names)
         glossaries = self.renamed(short_code).glossaries
         talk.source.add_terms(names)
         talk.add_terms({lang: names.plus(as_glossary(glossaries.get(short_code(lang)))) for lang in talk.targets})
-        talk.source.add_replacements(Glossary(self.replace.items()))
 
 
 class TermChanges(BaseModel):
