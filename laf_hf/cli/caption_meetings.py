@@ -1,6 +1,7 @@
 """The output of `laf caption` that posts to Zoom, Teams and YouTube."""
 
 import logging
+import os
 from argparse import ArgumentParser, Namespace
 from collections import deque
 from collections.abc import Sequence
@@ -82,12 +83,20 @@ class Meetings(Output):
 
 
 def _meetings(args: Namespace) -> list[tuple[str, Address]]:
-    """An address in a file stays out of `ps` and the shell's history."""
+    return [(asked, _address(given, args.allow_meeting_host)) for asked, given in args.meeting]
 
-    def text_of(given: str) -> str:
-        return read_text(given) if "?" not in given and Path(given).is_file() else given
 
-    return [(asked, Address.checked(text_of(given), args.allow_meeting_host)) for asked, given in args.meeting]
+def _address(given: str, allowed_hosts: Sequence[str]) -> Address:
+    """One in a file stays out of `ps` and the shell's history."""
+    if "://" in given:
+        return Address.checked(given, allowed_hosts)
+    if not os.path.isfile(given):  # it is not quoted, since it may be part of an address
+        raise InputError("--meeting takes a language, and then an address that begins with http, or a file that exists")
+    text = read_text(given)
+    try:
+        return Address.checked(text, allowed_hosts)
+    except InputError as error:
+        raise InputError(f"{given}: {error}" if text.strip() else f"{given} is empty") from None
 
 
 def _language(asked: str, languages: Sequence[str]) -> str:

@@ -16,6 +16,7 @@ _ORIGINS = {
 }
 _VISIBLE_ASCII = re.compile(r"[!-~]{1,4000}")
 _HOST = re.compile(r"([a-z\d.-]+|\[[a-f\d:]+\])(:\d{1,5})?")
+_AROUND = " \t\r\n\xa0\u200b\ufeff\"'“”‘’<>"
 _NOT_ONE = "that is no caption address of Zoom, Teams or YouTube; copy the whole of it from the meeting"
 
 
@@ -27,8 +28,11 @@ class Address:
     @classmethod
     def checked(cls, text: str, allowed_hosts: Collection[str] = ()) -> "Address":
         """Its host must be the platform's own, or be among `allowed_hosts`, as HOST for any port or as HOST:PORT."""
+        text = text.strip(_AROUND).replace("&amp;", "&")  # as a mail or a page gives it
+        if len(text.split()) > 1:
+            raise InputError("a caption address must stand alone, with no space, line break or other text")
         try:
-            url = urlsplit(text := text.strip())
+            url = urlsplit(text)
             is_plain = _VISIBLE_ASCII.fullmatch(text) and _HOST.fullmatch(url.netloc.lower()) and url.port != 0
         except ValueError:
             is_plain = False

@@ -10,7 +10,9 @@ from langcodes import Language, tag_is_valid
 
 from laf_hf.meetings.addresses import TEAMS, YOUTUBE, ZOOM, Address
 
-TIMEOUT = 4  # seconds
+_TIMEOUT = 4  # seconds
+_TEAMS_PATIENCE = 10  # seconds for its answer. It would show a line again if we gave up on one that was only slow
+LONGEST_POST = 4 * _TIMEOUT  # two requests, each of which connects and then waits
 _LONGEST_PAUSE = 8  # seconds between tries
 _LONGEST_REPLY = 1000  # bytes
 _NOT_STARTED = "the meeting, or its captions, have not started"
@@ -68,17 +70,22 @@ class Poster:
         platform = self._address.platform
         kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
         headers = {"Content-Type": "text/plain" if platform == YOUTUBE else "text/plain; charset=utf-8"} if body else {}
+        is_sent = False
         try:
-            with closing(kind(url.netloc, timeout=TIMEOUT)) as connection:
+            with closing(kind(url.netloc, timeout=_TIMEOUT)) as connection:
                 target = f"{url.path}{more_path}?{url.query}{more_query}"
                 connection.request(method, target, body.encode() if body else None, headers)
+                is_sent = True
+                connection.sock.settimeout(_TEAMS_PATIENCE if platform == TEAMS else _TIMEOUT)
                 response = connection.getresponse()
                 reply = ""
                 with suppress(OSError, HTTPException):  # the status has said whether the line arrived
                     reply = response.read(_LONGEST_REPLY).decode("ascii", "replace")
-        except SSLError:
-            raise NotDelivered(f"no secure connection to {platform} could be made") from None
-        except (OSError, HTTPException, UnicodeError):
+        except (OSError, HTTPException, UnicodeError) as error:
+            if is_sent and platform == TEAMS:
+                raise NotDelivered("Teams has not answered, so it may show a line twice") from None
+            if isinstance(error, SSLError):
+                raise NotDelivered(f"no secure connection to {platform} could be made") from None
             raise NotDelivered(f"{platform} cannot be reached, or does not answer") from None
         if platform == YOUTUBE:
             with suppress(ValueError):

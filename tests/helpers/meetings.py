@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Lock, Thread
+from time import sleep
 from urllib.parse import urlsplit
 
 SECRET = "s3cret%2B=="
@@ -18,7 +19,8 @@ PATHS = {
 class Meeting(ThreadingHTTPServer):
     """Attributes:
     lines: Those that it has shown.
-    faults: What it does with the next posts: a status, "drop" before taking the line, or "mute" after taking it.
+    faults: What it does with the next posts: a status, "drop" before taking the line, "mute" after taking it,
+        or "slow" to answer after a third of a second.
     status: It answers everything so, unless this is None.
     breaches: Requests that broke its protocol.
     """
@@ -75,11 +77,13 @@ class _Handler(BaseHTTPRequestHandler):
         with meeting.lock:
             status = fault = meeting.status or (meeting.faults.pop(0) if meeting.faults else None)
             try:
-                if fault in (None, "mute"):
+                if fault in (None, "mute", "slow"):
                     status = meeting.take(self.path, self.headers["Content-Type"], body.decode())
             except (AssertionError, AttributeError, ValueError):
                 meeting.breaches.append((self.path, body))
                 status = 400
+        if fault == "slow":
+            sleep(0.3)
         if fault not in ("drop", "mute"):
             self.answer(status, meeting.now().isoformat(timespec="milliseconds"))
 

@@ -71,6 +71,30 @@ def test_any_other_host_is_refused_before_a_connection_and_not_quoted(start):
     assert "s3cret" not in str(caught.value)
 
 
+@pytest.mark.parametrize("form", ['"{}"', "<{}>", "“{}”\xa0", "\n{}\u200b\r\n"])
+def test_an_address_may_be_copied_from_a_mail_or_a_page(form):
+    url = "https://api.captions.office.microsoft.com/cartcaption?meetingid=1&token=x&lang=en-us"
+    assert Address.checked(form.format(url.replace("&", "&amp;", 1))).url.geturl() == url
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "a file that exists"),
+        ("\n", "address.txt is empty"),
+        ("Zoom:\nhttp://127.0.0.1:1/closedcaption?id=s3cret", "address.txt: a caption address must stand alone"),
+        ("http://127.0.0.1:1/closedcaption?id=s3\ncret", "line break"),
+    ],
+)
+def test_a_file_that_holds_no_single_address_is_refused_with_the_cause(refused, tmp_path, text, cause):
+    if text:
+        (tmp_path / "address.txt").write_text(text)
+    line = refused(
+        "caption", tones.saved(tmp_path / "a.wav", tones.spoken([1])), "--meeting", "en", tmp_path / "address.txt"
+    )
+    assert cause in line and "s3" not in line
+
+
 @given(st.lists(st.lists(st.text("abc-é", min_size=1, max_size=100), max_size=12), max_size=6))
 def test_lines_are_short_and_hold_each_word_once(arrivals):
     maker, waiting, made = lines.LineMaker(), [], []
@@ -113,6 +137,16 @@ def test_each_line_arrives_once_and_in_order_through_failures_talks_and_a_restar
     assert zoom.lines == teams.lines == expected and expected[1:] == ["three four", "five", "nine", "eight"]
     assert youtube.lines == ["eins ‹br> zwei", "drei vier", "fünf", "neun", "acht"]
     assert (zoom.last, zoom.languages) == (46, {"en-US"}) and "401" in caplog.text and SECRET[:6] not in caplog.text
+
+
+def test_teams_gets_time_to_answer_and_a_lost_answer_is_named(monkeypatch):
+    monkeypatch.setattr(posting, "_TIMEOUT", 0.1)
+    with meeting("teams") as teams:
+        teams.faults, poster = ["slow", "mute"], posting.Poster(Address.checked(teams.url, [teams.host]))
+        poster.post(1, "one", "en", is_retry=False)
+        with pytest.raises(posting.NotDelivered, match="may show a line twice"):
+            poster.post(2, "two", "en", is_retry=False)
+    assert teams.lines == ["one", "two"]
 
 
 @pytest.mark.parametrize("path", ["/sentences/0", "/talks/0"])

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from laf_hf.errors import InputError
 from laf_hf.meetings.addresses import Address
 from laf_hf.meetings.lines import LineMaker, lines_of
-from laf_hf.meetings.posting import TIMEOUT, NotDelivered, Poster, pause_after
+from laf_hf.meetings.posting import LONGEST_POST, NotDelivered, Poster, pause_after
 from laf_hf.serve.protocol import Refusal, Reply
 from laf_hf.serve.rooms.languages import code_for
 from laf_hf.serve.rooms.rooms import Rooms
@@ -29,8 +29,8 @@ logger = logging.getLogger(__name__)
 _MEETINGS = "meetings"  # the name of the document
 _MOST_MEETINGS = 8  # of a room
 _MOST_REMEMBERED = 100
-_CLAIM_SECONDS = 4 * TIMEOUT  # two requests, each of which connects and then waits
 _SEARCH_SECONDS = 5  # for meetings that another replica has added
+_LAST_SECONDS = 8  # for a post at shutdown. Talks have had 20 of the 30 after which orchestrators commonly kill
 _THREADS = 64
 
 
@@ -65,6 +65,11 @@ class Meeting(BaseModel):
     busy_until: float = 0
     problem: str | None = None
 
+    @property
+    def spent_number(self) -> int | None:
+        """The last that no other line may have, since a line that was tried may have arrived."""
+        return None if self.number is None else self.number + bool(self.tries)
+
     def changed(self, **fields: Any) -> "Meeting":
         return self.model_copy(update=fields)
 
@@ -91,7 +96,7 @@ class Forwarding:
         finally:
             searching.cancel()
             if tasks := list(self._tasks.values()):
-                await asyncio.wait(tasks, timeout=TIMEOUT + 1)
+                await asyncio.wait(tasks, timeout=_LAST_SECONDS)
             for task in tasks:
                 task.cancel()
 
@@ -130,8 +135,8 @@ class Forwarding:
             if (gone := old.meetings.get(key)) is None:
                 raise Refusal("room", "this room has no such meeting")
             numbers = old.numbers
-            if gone.number is not None:  # a line that was tried may have arrived
-                numbers = dict([*numbers.items(), (key, gone.number + bool(gone.tries))][-_MOST_REMEMBERED:])
+            if gone.spent_number is not None:
+                numbers = dict([*numbers.items(), (key, gone.spent_number)][-_MOST_REMEMBERED:])
             return Meetings(meetings={name: one for name, one in old.meetings.items() if name != key}, numbers=numbers)
 
         await self._rooms.documents.change(room, _MEETINGS, Meetings, remove)
@@ -170,6 +175,7 @@ class _Sender:
     async def run(self) -> None:
         with self._following:
             while not self._rooms.service.stopping.is_set() or self._unnoted:
+                has_room = False
                 try:
                     if self._unnoted:
                         await self._swap(*self._unnoted)
@@ -178,19 +184,19 @@ class _Sender:
                     found = await self._rooms.documents.get(self._room, _MEETINGS, Meetings)
                     if (meeting := found.meetings.get(self._key)) is None:
                         return
+                    has_room = True
                     await self._step(meeting, found.numbers.get(self._key, 0))
                 except Refusal as refusal:
-                    if refusal.reason == "room":  # if that was only a talk, the next search starts it again
+                    if refusal.reason == "room" and not has_room:
                         return
-                    await asyncio.sleep(1)
+                    await asyncio.sleep(0.1 if refusal.reason == "room" else 1)  # the first is a talk being deleted
 
     async def _step(self, old: Meeting, last_number: int) -> None:
         if (pause := old.busy_until - time.time()) > 0:
             await asyncio.sleep(min(pause, 0.25))
             return
         if old.lines and await self._is_withdrawn(old):
-            number = None if old.number is None else old.number + bool(old.tries)  # a try may have arrived
-            await self._swap(old, old.changed(lines=[], number=number, tries=0, problem=None))
+            await self._swap(old, old.changed(lines=[], number=old.spent_number, tries=0, problem=None))
             return
         meeting = old
         if not old.lines:
@@ -202,7 +208,7 @@ class _Sender:
                 await self._swap(old, meeting)
         if meeting.lines:
             tries = meeting.tries + (meeting.number is not None)
-            claimed = meeting.changed(busy_until=time.time() + _CLAIM_SECONDS, tries=tries)
+            claimed = meeting.changed(busy_until=time.time() + LONGEST_POST, tries=tries)
             if await self._swap(old, claimed):
                 outcome = await asyncio.wrap_future(self._threads.submit(self._deliver, claimed, last_number))
                 self._unnoted = claimed, outcome
