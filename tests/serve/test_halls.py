@@ -1,8 +1,9 @@
 """A room's many talks, its terms, and a person's corrections."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, product
 from urllib.request import ProxyHandler, build_opener
 
 import pysubs2
@@ -10,9 +11,13 @@ import pytest
 import webvtt
 from helpers import tones, toy
 from helpers.serving import ask, receive, said, served, until
+from websockets.exceptions import InvalidStatus
 
+from laf_hf.serve.access import Access
+from laf_hf.serve.app import create_app
 from laf_hf.serve.rooms import ending
 from laf_hf.serve.rooms.corrections import replacements_in
+from laf_hf.serve.rooms.organiser_routes import organiser_routes
 from laf_hf.speech import audio
 
 
@@ -199,6 +204,61 @@ def test_a_correction_reaches_every_language_and_viewer_and_leaves_the_speaker_a
         assert server.organise(room, "DELETE", "/sentences/1?talk=0")[0] == 204
         assert server.transcript(room, "de", talk=0) == "acht neun\n"
         assert [cue.text for cue in webvtt.from_string(server.transcript(room, "en", "vtt", talk=0))] == ["eight nine"]
+
+
+def test_a_correction_of_an_earlier_talk_reaches_viewers_and_is_deleted_with_that_talk(learned, store, tmp_path):
+    with served(learned, store=store) as server, served(learned, store=store) as other:
+        with server.speaker(room := server.room()) as speaker:
+            ask(speaker, text="eins", final=True)
+        server.next_talk(room)
+        with other.viewer(room, "en") as viewer:
+            for heard, written in (("sieben", "seven"), ("neun", "nine")):
+                correct(server, room, 0, heard, "?talk=0")
+                event = next(viewer)
+                assert (event["event"], event["talk"], event["sentence"]) == ("amendment", 0, 0)
+                assert event["texts"] == {"de": heard, "en": written}
+        with server.viewer(room, "en") as late:
+            assert next(late) == event
+        server.organise(room, "DELETE", "/talks/0")
+        with other.viewer(room, "en") as later:
+            assert next(later) == {"event": "withdrawal", "talk": 0, "sentence": None, "id": event["id"] + 1}
+        assert b"neun" not in b"".join(file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_correctors_token_opens_no_other_route(learned):
+    """It goes through the application's own routes, so a new one is held to this too."""
+    with served(learned, key="s3cret") as server:
+        room, other = (server.http("/rooms", {}, Authorization="Bearer s3cret")[1] for _ in range(2))
+        token = server.organise(room, "GET", "/corrector")[1]["corrector_token"]
+        corrector, access = room | {"speaker_token": token}, Access("127.0.0.1")
+        with server.speaker(room) as speaker:
+            ask(speaker, text="eins zwo", final=True)
+            opened, routes = set(), organiser_routes(server.rooms, access, None).routes
+            for route in [*routes, *create_app(server.service, access, server.rooms).routes]:
+                path = re.sub("{.*}", "0", getattr(route, "path", "").replace("{name}", room["room"]))
+                for method in getattr(route, "methods", ()):
+                    headers = {"Authorization": f"Bearer {token}"}
+                    if "events" not in path and server.http(path, None, method)[0] == 401:
+                        opened |= (
+                            {(method, route.path)} if server.http(path, None, method, **headers)[0] != 401 else set()
+                        )
+            sentence = "/rooms/{name}/sentences/{sentence}"
+            assert opened == {("PUT", sentence), ("DELETE", sentence), ("GET", "/rooms/{name}/status")}
+            for path, options in product(
+                ("/stream", f"/rooms/{room['room']}/speak"),
+                (server.bearer(corrector), {"subprotocols": ["bearer", token]}),
+            ):
+                with pytest.raises(InvalidStatus, match="401"), server.stream(options, path):
+                    pass
+            with server.stream(server.bearer(corrector), f"/rooms/{room['room']}/events", greets=False) as events:
+                for message in ('{"text": "acht", "final": true}', '{"glossary": ["acht"]}', bytes(640)):
+                    events.send(message)
+                assert correct(server, corrector, 0, "eins zwei", replace=True)[0] == 200
+                until(lambda: "one two" in events.recv(60))
+            assert said(ask(speaker, text="zwo", final=True)) == "two"
+        assert server.transcript(room, "de") == "eins zwei\nzwei\n"
+        assert server.organise(room, "GET", "/terms")[1] == {"names": [], "glossaries": {}, "replace": {"zwo": "zwei"}}
+        assert correct(server, other | {"speaker_token": token}, 0, "acht")[0] == 401
 
 
 def test_a_corrected_sentence_keeps_its_time(server):

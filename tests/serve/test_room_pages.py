@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import redis
 from helpers import tones, toy
 from helpers.browsing import CHROMIUM, PHONE, Line, newest_is_in_view, says, shows, visited
 from helpers.meetings import meeting
-from helpers.serving import ask, served, until
+from helpers.serving import ask, free_port, redis_server, served, until
 from playwright.sync_api import expect
 
 from laf_hf.speech import Heard
@@ -126,7 +127,42 @@ def test_pages_keep_trying_while_the_server_has_the_wrong_store(browser, learned
             shows(phone, target=["one", "two", "three"])
 
 
-def test_an_earlier_talks_words_leave_the_screens_when_they_are_withdrawn_or_deleted(browser, server):
+@pytest.mark.parametrize("lost", ["a correction", "the next talk"])
+def test_what_redis_and_every_replica_have_lost_is_sent_again(browser, learned, tmp_path, lost):
+    port = free_port()
+    with ExitStack() as stack, ExitStack() as first:
+        url = first.enter_context(redis_server(tmp_path, port, "--save", ""))
+        server = first.enter_context(served(learned, store=url))
+        line, phones_line = (stack.enter_context(Line(server)) for _ in range(2))
+        room = open_room(page := stack.enter_context(visited(browser, line, "/speak")))
+        phone = stack.enter_context(visited(browser, phones_line, f"/rooms/{room['room']}"))
+        page.fill("#input", "eins\nzwei drei ")
+        shows(page, source=["eins", "zwei drei"], tentative="")
+        redis.Redis.from_url(url).save()
+        page.fill("#input", "vier\n")
+        shows(phone, target=["one", "two three four"])
+        if lost == "a correction":
+            server.organise(room, "PUT", "/sentences/0", {"text": "neun"})
+        else:
+            server.next_talk(room, title="Second")
+        page.fill("#input", "fünf\n")
+        expect(phone.locator(".target").last).to_have_text("five")
+        line.state = phones_line.state = "cut"
+        first.close()
+        page.fill("#input", "sechs sieben acht\n")
+        stack.enter_context(redis_server(tmp_path, port, "--save", ""))
+        line.server = phones_line.server = server = stack.enter_context(served(learned, store=url))
+        line.state = "open"
+        expected = ["one", "two three four", "five", "six seven eight"]
+        wait_for(page, lambda: "eight" in server.transcript(room, "en"))
+        assert server.transcript(room, "en").splitlines() == expected
+        phones_line.state = "open"  # only now, when the room has more events than the phone has had
+        for each in (page, phone):
+            shows(each, target=expected)
+        expect(page.locator("#lost")).to_contain_text("store had lost the latest words")
+
+
+def test_an_earlier_talks_words_follow_on_the_screens_when_they_are_corrected_withdrawn_or_deleted(browser, server):
     path = f"/rooms/{(room := server.room())['room']}"
     with visited(browser, server, path) as phone, visited(browser, server, f"{path}?overlay") as overlay:
         with server.speaker(room) as speaker:
@@ -136,6 +172,9 @@ def test_an_earlier_talks_words_leave_the_screens_when_they_are_withdrawn_or_del
             shows(phone, target=["one two", "three"])
             server.next_talk(room)
             ask(speaker, text="acht", final=True)
+        server.organise(room, "PUT", "/sentences/0?talk=0", {"text": "eins neun"})
+        shows(phone, target=["one nine", "three", "eight"])
+        expect(overlay.locator("#lines p")).to_have_text(["one nine", "three", "eight"])
         for route, left in (("/sentences/0?talk=0", ["", "three", "eight"]), ("/talks/0", ["", "", "eight"])):
             server.organise(room, "DELETE", route)
             shows(phone, target=[text for text in left if text])
@@ -155,7 +194,8 @@ def test_a_second_device_corrects_and_asks_before_it_speaks(browser, server):
             for path in (link, f"/rooms/{room['room']}", f"/rooms/{room['room']}?overlay")
         )
         second.locator(".row").first.click()
-        assert room["speaker_token"] not in second.url
+        assert "#" not in second.url and room["speaker_token"] not in link
+        expect(second.locator("button:visible")).to_have_text(["Save", "Cancel", "Withdraw"])
         second.fill("#corrected", "eins zwei")
         second.press("#corrected", "Enter")
         shows(second, suggested="Write “zwei” for “zwo” from now on?")
@@ -169,6 +209,10 @@ def test_a_second_device_corrects_and_asks_before_it_speaks(browser, server):
         second.press("#corrected", "Enter")
         expect(second.locator("#corrected")).to_have_value("vier fünf zwei")
         expect(overlay.locator("#lines p")).to_have_text(["one two", "", "four five two"])
+        second.goto(f"{server.url}/speak#{room['room']}.{room['speaker_token']}")
+        shows(second, listen="Start captions", title="Talk 0")
+        second.goto(server.url + link)  # which must not take the place of the room's own token
+        shows(second, source=["eins zwei", "vier fünf zwei"])
         second.goto(f"{server.url}/speak")
         second.fill("#input", "acht\n")
         says(second, "Another device is speaking")

@@ -1,11 +1,10 @@
 // Correcting or withdrawing a sentence, and making a replacement of the correction.
 import { byId, guarded, setText, showProblem } from "./dom.js";
 import { ask } from "./room.js";
-import { changeTerms } from "./terms.js";
-import { correctSentence, hooks } from "./transcript.js";
+import { hooks } from "./transcript.js";
 
 let open = null;
-let suggested = {};
+let saved = null; // the correction that the suggestion is about
 const shownSide = (row) => (row.querySelector(".source").lang ? "source" : "target");
 const textOf = (row) => row.querySelector(`.${shownSide(row)}`).textContent;
 const show = (text) => setText("correction-problem", text);
@@ -37,15 +36,12 @@ async function save(text) {
       hasGrown ? "The sentence has gone on. Check it, and try again." : `It has been changed to “${now}”.`,
     );
   }
-  const reply = await ask("PUT", `/sentences/${row.sentence}?talk=${talk}`, { text });
+  const route = `/sentences/${row.sentence}?talk=${talk}`;
+  const reply = await ask("PUT", route, { text });
   row.withdrawnText = before || row.withdrawnText;
-  // The events of an earlier talk no longer come.
-  for (const { className, lang } of row.children) {
-    if (lang in reply.texts) correctSentence(className, { text: reply.texts[lang], lang }, row);
-  }
   byId("correction").close();
-  suggested = reply.replace;
-  const pairs = Object.entries(suggested).map(([heard, written]) => `“${written}” for “${heard}”`);
+  saved = { row, route, text, known: [before, ...Object.values(reply.texts)] };
+  const pairs = Object.entries(reply.replace).map(([heard, written]) => `“${written}” for “${heard}”`);
   setText("suggested", `Write ${pairs.join(", and ")} from now on?`);
   byId("suggestion").hidden = !pairs.length;
 }
@@ -62,7 +58,9 @@ byId("once").onclick = () => (byId("suggestion").hidden = true);
 byId("always").onclick = guarded(
   (text) => showProblem("terms", text),
   async () => {
-    await changeTerms({ add: { replace: suggested } });
+    const { row, route, text, known } = saved;
+    if (!known.includes(textOf(row))) throw new Error("Somebody has changed that sentence since. Correct it again.");
+    await ask("PUT", route, { text, replace: true });
     byId("suggestion").hidden = true;
   },
 );

@@ -3,10 +3,11 @@ import { asSentence, request, showProblem, sleep, socketTo } from "./dom.js";
 
 const DEAD_MS = 30_000; // the server gives a sign of life twice as often
 const PAUSE_MS = 20_000; // without a word, after which a talk no longer counts as live
+const IDS_A_TALK = 1e9;
 
 // `on` has talk(talk, isNew), which returns the languages to show as { target, source }, where the second is optional;
-// word(side, word, isFresh), correction(side, correction) and reset(); again(), for when the talk is sent anew;
-// and withdrawal({ talk, sentence }), for an earlier talk.
+// word(side, word, isFresh), correction(side, correction) and reset(talk); again(), for when the talk is sent anew;
+// and amendment({ talk, sentence, texts }), for an earlier talk. Without `texts` that is a withdrawal.
 export class Watcher {
   talk = null;
   isConnected = false;
@@ -16,6 +17,7 @@ export class Watcher {
   #options;
   #run = null;
   #spokenAt = null;
+  #lastEvent = null; // as it came, if it was a word or a correction
   #pastId = 0; // the events up to it are older than this page
 
   // With `bySocket` it takes none of the six HTTP connections that a browser allows itself for a host.
@@ -61,7 +63,7 @@ export class Watcher {
     const isAgain = talk.talk === this.talk?.talk;
     const shown = this.#describe(talk);
     if (isAgain) this.#on.again?.();
-    [this.lastId, this.#pastId] = [talk.first_id, talk.last_id];
+    [this.lastId, this.#pastId, this.#lastEvent] = [talk.first_id, talk.last_id, null];
     this.#spokenAt = talk.quiet_seconds === null ? null : Date.now() - 1000 * talk.quiet_seconds;
     return shown;
   }
@@ -72,21 +74,19 @@ export class Watcher {
     return this.#on.talk((this.talk = talk), isNew);
   }
 
-  // Returns the languages to go on with, if a talk needs others.
+  // Returns the languages to go on with, if a talk needs others or must come again. It asks for the last event
+  // once more, which shows whether a store that has lost words has since given its id to another.
   async #follow(shown, stop) {
     const query = new URLSearchParams([shown.target, shown.source].filter(Boolean).map((code) => ["lang", code]));
     const line = new AbortController();
     const hangUp = () => line.abort();
     stop.addEventListener("abort", hangUp, { signal: line.signal });
     let timer = setTimeout(hangUp, DEAD_MS);
-    let rest = "";
+    let [rest, expected] = ["", this.#lastEvent];
     try {
       const read = this.#options.bySocket ? socketChunks : httpChunks;
-      for await (const chunk of read(
-        `${this.#path}/events?${query}&after=${this.lastId}`,
-        line.signal,
-        this.#options,
-      )) {
+      const url = `${this.#path}/events?${query}&after=${this.lastId - (expected ? 1 : 0)}`;
+      for await (const chunk of read(url, line.signal, this.#options)) {
         if (stop.aborted) return null;
         clearTimeout(timer);
         timer = setTimeout(hangUp, DEAD_MS);
@@ -94,8 +94,12 @@ export class Watcher {
         showProblem("events", "");
         const blocks = (rest + chunk).split("\n\n");
         rest = blocks.pop();
-        for (const [, id, kind, data] of blocks.map((text) => text.match(EVENT)).filter(Boolean)) {
-          this.lastId = Number(id);
+        for (const [event, id, kind, data] of blocks.map((text) => text.match(EVENT)).filter(Boolean)) {
+          const isCheck = expected && !["talk", "reset"].includes(kind);
+          if (isCheck && event !== expected) return this.#rewind(shown);
+          expected = null;
+          if (isCheck) continue;
+          [this.lastId, this.#lastEvent] = [Number(id), !kind || kind === "correction" ? event : null];
           const next = this.#take(kind, JSON.parse(data), shown);
           if (next && (next.target !== shown.target || next.source !== shown.source)) return next;
         }
@@ -107,13 +111,19 @@ export class Watcher {
     return null;
   }
 
+  #rewind(shown) {
+    this.#on.reset(this.talk);
+    [this.lastId, this.#pastId, this.#lastEvent] = [this.talk.talk * IDS_A_TALK, this.lastId, null];
+    return shown;
+  }
+
   #take(kind, data, shown) {
-    if (kind === "reset") this.#on.reset();
+    if (kind === "reset") this.#on.reset(data);
     if (kind === "talk" || kind === "reset") return this.#describe(data);
     const side = shown.source && data.lang !== shown.target ? "source" : "target";
     const isFresh = this.lastId > this.#pastId;
     if (kind === "correction") this.#on.correction(side, data);
-    else if (kind === "withdrawal") this.#on.withdrawal(data);
+    else if (kind === "withdrawal" || kind === "amendment") this.#on.amendment(data);
     else if (!kind) this.#on.word(side, data, isFresh);
     if (!kind && isFresh) this.#spokenAt = Date.now();
     return null;

@@ -55,10 +55,11 @@ export function overlay() {
         top += linesOf(row) - before; // it has gone, so the screen stays still
       else changedAt = Date.now();
     },
-    withdrawal({ talk, sentence }) {
+    amendment({ talk, sentence, texts = {} }) {
       for (const row of content.children) {
         const [ofTalk, number] = row.key.split(":").map(Number);
-        if (ofTalk === talk && (sentence ?? number) === number) this.correction(null, { talk, sentence: number, text: "" });
+        if (ofTalk !== talk || (sentence ?? number) !== number) continue;
+        this.correction(null, { talk, sentence: number, text: texts[row.lang] ?? "" });
       }
     },
     reset() {

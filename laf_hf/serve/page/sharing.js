@@ -22,9 +22,9 @@ function showCode(heading, src, href) {
   byId("code").showModal();
 }
 
-const forDevice = (page, heading) =>
+const forDevice = (page, heading, tokenOf) =>
   reporting(async () => {
-    const body = `${new URL(page, base)}#${room.room}.${room.speaker_token}`;
+    const body = `${new URL(page, base)}#${room.room}.${await tokenOf()}`;
     const { svg } = await request(`${path()}/qr.svg`, { method: "POST", bearer: room.speaker_token, body });
     showCode(heading, `data:image/svg+xml,${encodeURIComponent(svg)}`, body);
   });
@@ -52,6 +52,7 @@ function itemOf(talk) {
 }
 
 byId("enlarge").onclick = () => showCode("Scan for live captions", byId("qr").src, byId("link").href);
-byId("for-correcting").onclick = forDevice("correct", "For correcting. Not for the audience");
-byId("for-speaking").onclick = forDevice("speak", "For the sound. Not for the audience");
+const correctorToken = async () => (await ask("GET", "/corrector")).corrector_token;
+byId("for-correcting").onclick = forDevice("correct", "For correcting. Not for the audience", correctorToken);
+byId("for-speaking").onclick = forDevice("speak", "For the sound. Not for the audience", () => room.speaker_token);
 byId("form").onchange = byId("talks-card").ontoggle = reporting(loadTalks);

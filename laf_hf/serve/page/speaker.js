@@ -7,7 +7,7 @@ import { Watcher } from "./events.js";
 import { device, Link, waitingText } from "./link.js";
 import { loadMeetings, offerMeetingsIn } from "./meetings.js";
 import { Microphone, SHARED } from "./microphone.js";
-import { ask, forgetRoom, known, path, room, setRoom } from "./room.js";
+import { ask, forgetRoom, isCorrecting, known, path, room, setRoom } from "./room.js";
 import { loadTalks, showLinks } from "./sharing.js";
 import { askedTalk, fillTalkForm } from "./talk_form.js";
 import { loadTerms, offerTermsFor } from "./terms.js";
@@ -20,17 +20,20 @@ const LOSSES = {
   skipped: "Left out, since the model cannot read it",
   language: "The speech sounds like another language",
 };
+const STORE_LOSS =
+  "The server's store had lost the latest words, so they were sent again. " +
+  "Check the talk's title, and your latest corrections and terms.";
 const POLL_MS = 2000;
 const NOTICE_MS = 60_000;
 const SILENCE_MS = 15_000; // with no sound at all, which is a cable rather than a pause
 const FAR_BEHIND = 45; // seconds. The recogniser itself holds up to 30
 
-const isCorrecting = location.pathname.endsWith("/correct");
 const english = (code) => languageName(code, "en");
 const reporting = (kind, action) => guarded((text) => showProblem(kind, text), action);
 let offer = null;
 let watcher = null;
 let status = {};
+let reached = {}; // the latest reply
 let heardAt = 0;
 let typedAt = 0;
 let noticeTimer = null;
@@ -38,15 +41,13 @@ let wasListening = false; // when another device turned out to have the room
 
 const link = new Link({
   room: () => room,
-  ready() {
+  ready({ talk, pushed }) {
     [byId("take-over").hidden, byId("listen").hidden] = [true, false];
+    if (talk < reached.talk || (talk === reached.talk && pushed < reached.pushed)) showLoss(STORE_LOSS);
   },
   reply(reply) {
-    for (const { kind, text } of (reply.notices ?? []).filter((notice) => notice.kind in LOSSES)) {
-      Object.assign(byId("lost"), { textContent: `${LOSSES[kind]}: ${text}`, hidden: false });
-      clearTimeout(noticeTimer);
-      noticeTimer = setTimeout(() => (byId("lost").hidden = true), NOTICE_MS);
-    }
+    reached = reply;
+    for (const { kind, text } of reply.notices ?? []) if (kind in LOSSES) showLoss(`${LOSSES[kind]}: ${text}`);
   },
   changed() {
     setText("tentative", waitingText(link));
@@ -68,6 +69,12 @@ const endTyping = watchTyping(byId("input"), ({ tentative, ...fields }) => {
   typedAt = Date.now();
   if (Object.keys(fields).length) link.send(fields);
 });
+
+function showLoss(textContent) {
+  Object.assign(byId("lost"), { textContent, hidden: false });
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (byId("lost").hidden = true), NOTICE_MS);
+}
 
 function showState() {
   if (!watcher) return;
@@ -98,10 +105,12 @@ function showTalk(talk, isNew) {
   const target = targets.includes(chosen) ? chosen : (targets[0] ?? "source");
   byId("language").value = target;
   document.body.classList.toggle("alone", !targets.length);
-  showLinks(offer.public_url, target);
-  offerTermsFor(targets);
-  offerMeetingsIn(targets);
-  loadTalks().catch(() => {}); // the watcher tells of a lost connection
+  if (!isCorrecting) {
+    showLinks(offer.public_url, target);
+    offerTermsFor(targets);
+    offerMeetingsIn(targets);
+    loadTalks().catch(() => {}); // the watcher tells of a lost connection
+  }
   return { target, source: targets.length ? "source" : null };
 }
 
@@ -111,6 +120,7 @@ async function poll() {
   if (asked !== room) return;
   status = now;
   showProblem("token", "");
+  if (isCorrecting) return;
   setText("viewers", status.viewers ? `${status.viewers} reading` : "");
   if (before.talk !== status.talk || before.terms_changes !== status.terms_changes) await loadTerms();
   await loadMeetings();
@@ -118,11 +128,12 @@ async function poll() {
 
 function enter(next) {
   setRoom(next);
-  [byId("setup").hidden, byId("room").hidden, status] = [true, false, {}];
+  [byId("setup").hidden, byId("room").hidden, status, reached] = [true, false, {}, {}];
   byId("talk-dialog").append(byId("talk-form"));
   const on = { ...handlers, talk: showTalk };
   watcher = new Watcher(path(), on, { bySocket: true, bearer: room.speaker_token });
   watcher.start();
+  if (isCorrecting) return;
   link.restart(recall("sessionStorage", `laf-waiting-${room.room}`) ?? []);
   if (link.waiting.length) link.open();
 }
@@ -255,7 +266,6 @@ addEventListener("hashchange", () => location.reload()); // another room's link,
 navigator.mediaDevices?.addEventListener("devicechange", listSounds);
 
 document.body.classList.toggle("correcting", isCorrecting);
-byId("audience").open = !isCorrecting;
 stayAwake();
 listSounds();
 while (
@@ -265,9 +275,10 @@ while (
 }
 showProblem("events", "");
 if (room) enter(room);
+else if (isCorrecting) showNote("Ask the organiser for the link “For correcting”, which is under “Another device”.");
 else leave();
 setInterval(showState, 250);
 for (; ; await sleep(POLL_MS)) {
   if (room)
-    await poll().catch((error) => error.reason === "key" && showProblem("token", "This link's token is wrong."));
+    await poll().catch((error) => error.reason === "key" && showProblem("token", "This link is wrong, or cut short."));
 }

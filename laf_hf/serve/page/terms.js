@@ -4,7 +4,7 @@ import { ask } from "./room.js";
 
 const show = (text) => setText("terms-problem", text);
 
-export const changeTerms = async (changes) => list(await ask("PATCH", "/terms", changes));
+const changeTerms = async (changes) => list(await ask("PATCH", "/terms", changes));
 export const loadTerms = async () => list(await ask("GET", "/terms"));
 
 export function offerTermsFor(targets) {

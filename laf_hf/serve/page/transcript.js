@@ -58,7 +58,9 @@ export function clearTalks() {
   [section, place] = [null, null];
 }
 
-function clearOpenTalk() {
+// That talk comes again. It is an earlier one if the store has lost the start of the open one.
+function forget({ talk }) {
+  if (talk < section?.talk) while (byId("talks").lastChild?.talk >= talk) byId("talks").lastChild.remove();
   for (const row of rows.values()) row.remove();
   rows.clear();
 }
@@ -105,7 +107,7 @@ function addWord(side, { sentence, text, joined, lang }) {
   if (FULL_STOP.test(text)) announce();
 }
 
-export function correctSentence(side, { sentence, text, lang }, row = rowOf(sentence)) {
+function correctSentence(side, { sentence, text, lang }, row = rowOf(sentence)) {
   Object.assign(row.querySelector(`.${side}`), { textContent: text, lang });
   row.classList.toggle("corrected", Boolean(text));
   row.classList.toggle("withdrawn", !text);
@@ -114,19 +116,21 @@ export function correctSentence(side, { sentence, text, lang }, row = rowOf(sent
   announce();
 }
 
-// A sentence of an earlier talk, or with none the whole of it.
-function withdraw({ talk, sentence }) {
+// A sentence of an earlier talk gets its new `texts`, or goes. With no sentence, the whole talk goes.
+function amend({ talk, sentence, texts = {} }) {
   const earlier = [...byId("talks").children].find((item) => item.talk === talk);
   if (sentence === null) return earlier?.remove();
   const row = [...(earlier?.children ?? [])].find((item) => item.sentence === sentence);
-  for (const { className, lang } of row?.children ?? []) correctSentence(className, { text: "", lang }, row);
+  for (const { className, lang } of row?.children ?? []) {
+    if (lang) correctSentence(className, { text: texts[lang] ?? "", lang }, row);
+  }
 }
 
 // For a Watcher.
 export const handlers = {
   word: addWord,
   correction: correctSentence,
-  withdrawal: withdraw,
-  reset: clearOpenTalk,
+  amendment: amend,
+  reset: forget,
   again: expectAgain,
 };

@@ -45,8 +45,8 @@ async def correct(rooms: Rooms, name: str, talk: int | None, sentence: int, aske
         if asked.replace:
             await rooms.change_terms(name, RoomTerms(replace=replacements))
         await log.append(LogEntry(time=time.time(), corrections=corrections))
-        if not text and log.state.next is not None:
-            await rooms.take_off_screens(name, Withdrawal(state.info.talk, sentence))
+        for number in corrections if log.state.next is not None else ():
+            await rooms.take_off_screens(name, Withdrawal(state.info.talk, number))
     return {"talk": state.info.talk, "sentence": sentence, "texts": corrections[sentence], "replace": replacements}
 
 
@@ -100,7 +100,7 @@ async def _translated(rooms: Rooms, name: str, state: TalkState, text: str) -> d
         return dict.fromkeys(state.info.languages, text)
     for code in targets:
         await service.target(source, code)
-    terms = (await rooms.terms(name)).model_copy(update={"replace": {}})
+    terms = await rooms.terms(name)
 
     def translating() -> Work[dict[str, str]]:
         talk = Talk(*(service.stream(lane, _WHOLE, source, code) for code in targets), source_lang=source)

@@ -18,10 +18,16 @@ def event_text(fields: dict[str, Any], number: int, kind: str | None = None) -> 
 
 
 class Feed:
-    """A viewer has only its place in the shared list, so a stalled one costs no memory."""
+    """A viewer has only its place in the shared list, so a stalled one costs no memory.
+
+    Attributes:
+        unchecked: By place, the talk and sentence of each withdrawal that nobody may get before `amend` has seen it.
+    """
 
     def __init__(self, talk: int) -> None:
         self.first_id = talk * IDS_A_TALK
+        self.unchecked: dict[int, tuple[int, int]] = {}
+        self._withdrawn: dict[tuple[int, int], int] = {}  # the place of each one's latest event
         self._events: list[tuple[str | None, bytes]] = []  # with its language, if it is for only one
         self._of_sentence: dict[tuple[str, int], list[int]] = {}
         self._chunks: dict[tuple[Languages, int], tuple[bytes, int]] = {}
@@ -42,8 +48,22 @@ class Feed:
         self._of_sentence[key] = [len(self)]
         self._add(fields["lang"], fields, "correction")
 
-    def add_withdrawal(self, fields: dict[str, Any]) -> None:
-        self._add(None, fields, "withdrawal")
+    def add_withdrawal(self, talk: int, sentence: int | None) -> None:
+        """It overrules the earlier ones for the same sentence, which may hold texts."""
+        for key in [key for key in self._withdrawn if key[0] == talk] if sentence is None else [(talk, sentence)]:
+            if (place := self._withdrawn.pop(key, None)) is not None:
+                self._events[place] = None, b""
+                self.unchecked.pop(place, None)
+        if sentence is not None:
+            self._withdrawn[talk, sentence] = len(self)
+            self.unchecked[len(self)] = talk, sentence
+        self._add(None, {"talk": talk, "sentence": sentence}, "withdrawal")
+
+    def amend(self, place: int, texts: dict[str, str]) -> None:
+        """A withdrawn sentence that has new texts gets those instead."""
+        if (key := self.unchecked.pop(place, None)) and any(texts.values()):
+            fields = {"talk": key[0], "sentence": key[1], "texts": texts}
+            self._events[place] = None, event_text(fields, self.first_id + place + 1, "amendment")
 
     def add_description(self, fields: dict[str, Any]) -> None:
         self._add(None, fields, "talk")

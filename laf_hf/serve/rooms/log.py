@@ -1,7 +1,7 @@
 """What is stored of a room, all as JSON: a `Hall` that lists its talks, and for each talk a log of `LogEntry`s."""
 
 import hashlib
-from hmac import compare_digest
+import hmac
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -86,8 +86,14 @@ class Hall(BaseModel):
     target_langs: list[str]
     talks: list[TalkInfo]
 
-    def accepts(self, tokens: list[str]) -> bool:
-        return any(compare_digest(hash_of(token), self.token_hash) for token in tokens)
+    @property
+    def corrector_token(self) -> str:
+        """It is derived, so rooms of every format have one. It does not lead back to the room's token."""
+        return hmac.new(self.token_hash.encode(), b"corrector", "sha256").hexdigest()[:32]
+
+    def accepts(self, tokens: list[str], from_corrector: bool = False) -> bool:
+        hashes = [self.token_hash, hash_of(self.corrector_token)] if from_corrector else [self.token_hash]
+        return any(hmac.compare_digest(hash_of(token), known) for token in tokens for known in hashes)
 
     def find(self, talk: int) -> TalkInfo | None:
         return next((info for info in reversed(self.talks) if info.talk == talk), None)
@@ -121,7 +127,8 @@ class LogEntry(BaseModel):
         corrections: By sentence, its new text in each language. Empty texts withdraw it.
         has_new_terms: The speaker must read the room's terms again.
         replaces: The phrases that are replaced from here on, and not in the messages before.
-        withdraws: Viewers may still show that, though they no longer follow its talk.
+        withdraws: Viewers may still show that, though they no longer follow its talk. A corrected sentence's new
+            text stays in its own talk's log, so that it is deleted with that.
     """
 
     time: float

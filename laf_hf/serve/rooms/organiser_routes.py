@@ -1,4 +1,4 @@
-"""The routes that need a room's token."""
+"""The routes that need a room's token. For a few, its corrector's will do."""
 
 from functools import partial
 
@@ -26,14 +26,18 @@ def organiser_routes(rooms: Rooms, access: Access, forwarding: Forwarding) -> AP
     service = rooms.service
     connections: dict[str, set[int]] = {}
 
-    async def check(name: str, client: HTTPConnection, key_will_do: bool = False) -> None:
+    async def check(name: str, client: HTTPConnection, key_will_do: bool = False, for_corrector: bool = False) -> None:
         access.check_origin(client)
-        has_token = (await rooms.find(name)).accepts(offered_tokens(client))
-        if not has_token and not (key_will_do and access.has_key(client)):
-            raise Refusal("key", "the speaker's token is missing or wrong: send `Authorization: Bearer TOKEN`")
+        hall = await rooms.find(name)
+        tokens = offered_tokens(client)
+        if hall.accepts(tokens, for_corrector) or (key_will_do and access.has_key(client)):
+            return
+        if hall.accepts(tokens, from_corrector=True):
+            raise Refusal("key", "this token is only for correcting")
+        raise Refusal("key", "the room's token is missing or wrong: send `Authorization: Bearer TOKEN`")
 
-    async def checked_body(kind: type[Parsed], name: str, request: Request) -> Parsed:
-        await check(name, request)
+    async def checked_body(kind: type[Parsed], name: str, request: Request, for_corrector: bool = False) -> Parsed:
+        await check(name, request, for_corrector=for_corrector)
         return parse(kind, await read_body(request, service.limits) or b"{}")
 
     @router.delete("")
@@ -72,14 +76,19 @@ def organiser_routes(rooms: Rooms, access: Access, forwarding: Forwarding) -> AP
         await rooms.delete_talk(name, number)
         return Response(status_code=204)
 
+    @router.get("/corrector")
+    async def corrector(name: str, request: Request) -> Response:
+        await check(name, request)
+        return private({"corrector_token": (await rooms.find(name)).corrector_token})
+
     @router.put("/sentences/{sentence}")
     async def correct_sentence(name: str, sentence: str, request: Request) -> Response:
-        asked = await checked_body(Correction, name, request)
+        asked = await checked_body(Correction, name, request, for_corrector=True)
         return private(await correct(rooms, name, talk_in(request), number_in("sentence", sentence), asked))
 
     @router.delete("/sentences/{sentence}")
     async def withdraw_sentence(name: str, sentence: str, request: Request) -> Response:
-        await check(name, request)
+        await check(name, request, for_corrector=True)
         await correct(rooms, name, talk_in(request), number_in("sentence", sentence), Correction(text=""))
         return Response(status_code=204)
 
@@ -112,7 +121,7 @@ def organiser_routes(rooms: Rooms, access: Access, forwarding: Forwarding) -> AP
 
     @router.get("/status")
     async def status(name: str, request: Request) -> Response:
-        await check(name, request)
+        await check(name, request, for_corrector=True)
         state = (await rooms.talk(name)).state
         progress = {"talk": state.info.talk, "sentence": state.position.sentence, "terms_changes": state.terms_changes}
         device = state.speaker and state.speaker.partition(":")[0]

@@ -57,7 +57,7 @@ class TalkState:
         if entry.has_new_terms:
             self.terms_changes += 1
         elif entry.withdraws is not None:
-            self.feed.add_withdrawal(entry.withdraws._asdict())
+            self.feed.add_withdrawal(*entry.withdraws)
         elif self._began is None:
             self._began = entry.time
         if entry.position is not None:

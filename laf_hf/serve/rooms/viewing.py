@@ -15,7 +15,7 @@ from laf_hf.serve.access import KEY_PROTOCOL, offered_tokens
 from laf_hf.serve.protocol import MOST_TARGETS, Refusal
 from laf_hf.serve.responses import PRIVATE, refusal_response, until_gone
 from laf_hf.serve.rooms.audience import SIGN_OF_LIFE, Viewer
-from laf_hf.serve.rooms.feed import IDS_A_TALK, Languages, event_text
+from laf_hf.serve.rooms.feed import IDS_A_TALK, Feed, Languages, event_text
 from laf_hf.serve.rooms.log import TalkInfo
 from laf_hf.serve.rooms.rooms import Rooms
 from laf_hf.serve.rooms.talk_log import TalkLog
@@ -45,7 +45,7 @@ async def wish_of(rooms: Rooms, name: str, client: HTTPConnection) -> Wish:
     known = list(dict.fromkeys(code for info in hall.talks for code in info.languages + info.untranslated))
     if hall.talks[-1].source_lang and not all(code == SOURCE or _chosen(code, tuple(known)) for code in asked):
         raise Refusal("invalid", f"lang must be one of this room's: {', '.join(known)}")
-    return Wish(name, asked, int(last) if last else None, hall.accepts(offered_tokens(client)))
+    return Wish(name, asked, int(last) if last else None, hall.accepts(offered_tokens(client), from_corrector=True))
 
 
 def languages_in(info: TalkInfo, asked: Sequence[str]) -> Languages:
@@ -128,7 +128,7 @@ async def _follow_room(rooms: Rooms, wish: Wish, viewer: Viewer) -> None:
             await viewer.send(event_text(state.info.public(), state.feed.first_id, kind))
             talk, after = state.info.talk, 0
         with log.followed():
-            await _follow_talk(log, wish.languages, after, viewer)
+            await _follow_talk(rooms, wish, log, after, viewer)
         if log.state is not state:
             after = IDS_A_TALK  # beyond any, so that it starts again
             continue
@@ -139,15 +139,18 @@ async def _follow_room(rooms: Rooms, wish: Wish, viewer: Viewer) -> None:
         log = await rooms.talk(wish.room, talk + 1) if has_next else latest
 
 
-async def _follow_talk(log: TalkLog, asked: Sequence[str], after: int, viewer: Viewer) -> None:
+async def _follow_talk(rooms: Rooms, wish: Wish, log: TalkLog, after: int, viewer: Viewer) -> None:
     state = log.state
     feed = state.feed
     info = None
     viewer.wake = feed.wake
     while log.state is state and not log.is_gone:
+        if feed.unchecked:
+            await _check_withdrawals(rooms, wish.room, feed)
+            continue
         if info is not state.info:
             info = state.info
-            languages = languages_in(info, asked)
+            languages = languages_in(info, wish.languages)
         chunk, after = feed.chunk(languages, after)
         if chunk or monotonic() - viewer.last_sent >= SIGN_OF_LIFE:
             await viewer.send(chunk or _COMMENT)
@@ -157,3 +160,12 @@ async def _follow_talk(log: TalkLog, asked: Sequence[str], after: int, viewer: V
             return
         elif log.state is state and not log.is_gone:
             await feed.news(languages).wait()
+
+
+async def _check_withdrawals(rooms: Rooms, room: str, feed: Feed) -> None:
+    """Finds which of the earlier talks' sentences have new texts. One viewer does that for all."""
+    async with rooms.turn(room, "withdrawals"):
+        for place, (talk, sentence) in list(feed.unchecked.items()):
+            is_kept = (await rooms.find(room)).find(talk) is not None
+            corrections = (await rooms.talk(room, talk)).state.corrections if is_kept else {}
+            feed.amend(place, corrections.get(sentence, {}))
