@@ -11,6 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PHONE = {"width": 390, "height": 844}
+# Pauses before a retry or a poll pass five times as fast. The longer times, after which a page gives up, stay.
+HURRY = """for (const name of ["setTimeout", "setInterval"]) { const real = window[name];
+    window[name] = (action, ms, ...rest) => real(action, ms <= 5000 ? ms / 5 : ms, ...rest); }"""
 expect.set_options(timeout=60_000)
 
 
@@ -32,7 +35,7 @@ def visited(browser, server, path="", script="", **options):
             "request",
             lambda request: request.url.removeprefix("blob:").startswith(server.url) or problems.append(request.url),
         )
-        page.add_init_script(script)
+        page.add_init_script(HURRY + script)
         page.goto(server.url + path)
         yield page
         assert not problems

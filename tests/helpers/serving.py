@@ -1,5 +1,6 @@
 """A real server on a free loopback port, in a thread of the test's own process."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -9,11 +10,13 @@ import time
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from threading import Thread
+from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+import uvicorn.server
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
@@ -22,11 +25,16 @@ from laf_hf.policies import WaitK
 from laf_hf.serve.access import Access
 from laf_hf.serve.app import Server
 from laf_hf.serve.protocol import Limits
+from laf_hf.serve.rooms import sqlite_store
 from laf_hf.serve.rooms.rooms import RoomOptions, Rooms
 from laf_hf.serve.rooms.store import open_store
 from laf_hf.serve.service import ServedLanguage, Service
 from laf_hf.source.options import Options
 from laf_hf.text.glossary import Glossary
+
+# uvicorn looks for its end ten times a second, and then rests as long. Over all the tests' servers, that is 20 s.
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
+sqlite_store._POLL_SECONDS = 0.1  # for what a second server has written
 
 
 class Address:
@@ -166,7 +174,7 @@ def free_port():
 def redis_server(folder, port, *flags):
     if not (program := shutil.which("redis-server")):
         pytest.skip("needs redis-server")
-    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--dir", folder, *flags]
+    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--dir", folder, "--hz", "100", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert any(b"Ready to accept" in line for line in process.stdout)

@@ -48,7 +48,7 @@ def test_a_request_whose_client_hangs_up_stops_and_frees_its_place(learned, slow
 
 
 def test_a_shutdown_ends_long_work_with_the_words_so_far(learned, slow, monkeypatch, caplog):
-    monkeypatch.setattr("laf_hf.serve.app._GRACE_SECONDS", 5)
+    monkeypatch.setattr("laf_hf.serve.app._GRACE_SECONDS", 2.5)
     answers = []
     with served(learned) as server, server.stream() as client, server.speaker(server.room()) as speaker:
         post = threading.Thread(target=lambda: answers.append(server.http("/translate", {"text": LONG})))

@@ -82,7 +82,7 @@ def test_the_open_sentence_carries_on(browser, bundled, fault, tmp_path):
             expect(page.locator("#tentative")).to_contain_text("roten Kleid")
             if fault == "silent":
                 page.evaluate(LATER)
-                page.wait_for_timeout(600)
+                page.wait_for_timeout(200)
                 line.state = "cut"  # the next try has gone into the silence too
             says(page, "Trying again")
         with served(bundled, store=store) as line.server:
@@ -151,14 +151,14 @@ def test_text_stays_text_and_notices_are_shown(browser, monkeypatch):
 
 
 def test_speech_is_tentative_at_first_and_restarts_and_a_quiet_page_stays(browser, learned):
-    with served(learned, idle_seconds=2) as server, visited(browser, server, script=RECOGNISER) as page:
+    with served(learned, idle_seconds=1) as server, visited(browser, server, script=RECOGNISER) as page:
         shows(page, badge="Ready")
         page.click("#listen")
         page.evaluate("heard(['eins zwei drei vier', false])")
         shows(page, tentative="eins zwei drei vier", draft="one two three four", target=[])
         page.evaluate("current.onerror({error: 'network'}); current.onend()")
         says(page, "network")
-        page.wait_for_timeout(3000)
+        page.wait_for_timeout(1500)
         assert page.evaluate("starts") == 2 and '_total{reason="idle"} 0' in server.http("/metrics")[1]
         page.evaluate("heard(['eins acht', true], ['neun', false])")
         shows(page, target=["one eight"], draft="nine", status="")

@@ -109,9 +109,9 @@ def test_a_room_expires_after_its_own_time_from_its_last_word(learned, store):
 def test_words_renew_a_room_with_all_its_talks(store):
     async def check():
         rooms = open_store(store)
-        assert await rooms.create("a", b"hall", 1, most_rooms=1) and await rooms.append("a", 0, 0, b"old", False)
+        assert await rooms.create("a", b"hall", 0.5, most_rooms=1) and await rooms.append("a", 0, 0, b"old", False)
         assert not await rooms.append("a", 0, 2, b"after a gap", True) and not await rooms.append("b", 0, 0, b"", True)
-        for number in range(12):
+        for number in range(7):
             assert await rooms.append("a", 1, number, b"word", renews=True)
             await asyncio.sleep(0.1)
         assert await rooms.read("a", 0, 0, 9) == [b"old"]
