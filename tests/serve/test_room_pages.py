@@ -210,7 +210,7 @@ def test_a_second_device_corrects_and_asks_before_it_speaks(browser, server):
         expect(second.locator("#corrected")).to_have_value("vier fünf zwei")
         expect(overlay.locator("#lines p")).to_have_text(["one two", "", "four five two"])
         second.goto(f"{server.url}/speak#{room['room']}.{room['speaker_token']}")
-        shows(second, listen="Start captions", title="Talk 0")
+        shows(second, badge="Live elsewhere")
         second.goto(server.url + link)  # which must not take the place of the room's own token
         shows(second, source=["eins zwei", "vier fünf zwei"])
         second.goto(f"{server.url}/speak")
@@ -233,15 +233,27 @@ def test_the_speaker_sees_which_speech_gave_no_captions_and_a_refused_microphone
         shows(page, lost="Speech that gave no captions: 1.0 s to 3.0 s", status="", badge="Live")
 
 
-def test_the_microphone_loses_no_word_when_the_line_drops_and_typed_text_keeps_its_place(browser, server):
-    with Line(server) as line, visited(browser, line, "/speak", RAW_MICROPHONE, permissions=["microphone"]) as page:
+def test_the_microphone_loses_no_word_with_the_line_or_with_redis_and_typed_text_keeps_its_place(
+    browser, learned, tmp_path, monkeypatch
+):
+    port, recogniser = free_port(), tones.install(monkeypatch)
+    with ExitStack() as stack, ExitStack() as first:
+        url = first.enter_context(redis_server(tmp_path, port, "--save", ""))
+        line = stack.enter_context(Line(first.enter_context(served(learned, store=url, recogniser=recogniser))))
+        page = stack.enter_context(visited(browser, line, "/speak", RAW_MICROPHONE, permissions=["microphone"]))
         room = open_room(page)
         page.click("#listen")
-        expect(page.locator("#talks")).to_contain_text("eins")
+        wait_for(page, lambda: "eins" in line.server.transcript(room, "de"))
+        redis.Redis.from_url(url).save()
+        saved = line.server.transcript(room, "de")
+        wait_for(page, lambda: line.server.transcript(room, "de") != saved)
         line.state = "cut"
+        first.close()
+        stack.enter_context(redis_server(tmp_path, port, "--save", ""))
+        line.server = server = stack.enter_context(served(learned, store=url, recogniser=recogniser))
         says(page, "Trying again")
         wait_for(page, lambda: page.wait_for_timeout(700) or page.evaluate("level.value") < 0.05)
-        page.wait_for_timeout(1500)
+        page.wait_for_timeout(700)
         page.click("#listen")
         shows(page, listen="Start captions")
         page.fill("#input", "null\n")
@@ -250,7 +262,7 @@ def test_the_microphone_loses_no_word_when_the_line_drops_and_typed_text_keeps_i
         assert server.transcript(room, "de").split() == [*toy.GERMAN[1:9], "null"]
 
 
-def test_the_sound_of_another_tab_is_captioned(browser, server):
+def test_the_sound_of_another_tab_is_captioned_and_after_next_talk_belongs_to_that(browser, server):
     with (
         browser.browser_type.launch(
             executable_path=CHROMIUM,
@@ -265,9 +277,21 @@ def test_the_sound_of_another_tab_is_captioned(browser, server):
         page.select_option("#sound", "shared")
         page.click("#listen")
         shows(page, badge="Live")
-        stage.evaluate(PLAY_TONES, [3, 1, 4])
-        wait_for(page, lambda: "vier" in server.transcript(room, "de"))
-        assert server.transcript(room, "de").split() == ["drei", "eins", "vier"]
+        stage.evaluate(PLAY_TONES, [3, 1])
+        wait_for(page, lambda: "eins" in server.transcript(room, "de"))
+        held = []
+        page.route(
+            "**/talks", lambda route: held.append(route) if route.request.method == "POST" else route.continue_()
+        )
+        page.click("#next")
+        page.click("#talk-submit")
+        wait_for(page, lambda: held)
+        stage.evaluate(PLAY_TONES, [4])
+        for is_loud in (True, False):
+            page.wait_for_function("isLoud => level.value > 0.2 === isLoud", arg=is_loud, polling=20)
+        held[0].continue_()
+        wait_for(page, lambda: len(server.talks(room)) == 2 and "vier" in server.transcript(room, "de"))
+        assert [server.transcript(room, "de", talk=talk).split() for talk in (0, 1)] == [["drei", "eins"], ["vier"]]
         stage.close()
         says(page, "sharing has ended")
 

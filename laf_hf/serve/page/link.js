@@ -29,6 +29,7 @@ export class Link {
   #retryMs = 0;
   #attempt = null;
   #takesOver = false;
+  #heldFrom = Infinity; // the frame from which sound waits
 
   // `on` has room(), which may be async and gives `room`, `speaker_token` and any `query`; ready(greeting),
   // reply(reply, fields) and stopped(error); changed(), for when `waiting` has changed; and optionally lost(error).
@@ -105,11 +106,23 @@ export class Link {
     return new Promise((resolve) => this.#finishing.push([this.waiting.at(-1), resolve]));
   }
 
+  // Finishes, and then runs `action`. The sound that comes meanwhile waits, since it belongs to what follows.
+  async finishBefore(action) {
+    this.#heldFrom = this.audio.count;
+    try {
+      await this.finish();
+      return await action();
+    } finally {
+      this.#heldFrom = Infinity;
+      this.pump();
+    }
+  }
+
   pump() {
     while (this.#greeting) {
-      for (const frame of this.audio?.take(this.#queue[0]?.frame ?? Infinity) ?? [])
-        this.#post(frame, { isAudio: true });
-      if (!this.#queue.length || this.#sent.some((item) => item.message)) break;
+      const next = this.#queue[0]?.frame ?? Infinity;
+      for (const frame of this.audio?.take(Math.min(next, this.#heldFrom)) ?? []) this.#post(frame, { isAudio: true });
+      if (!this.#queue.length || next > this.#heldFrom || this.#sent.some((item) => item.message)) break;
       const message = this.#queue.shift();
       const fields = { ...message.fields };
       if (this.#queue.length) delete fields.tentative; // a draft that the next message would replace

@@ -83,7 +83,8 @@ function showState() {
   else if (!microphone.isOn) {
     const [state, text] = watcher.state;
     const isTyping = state === "live" && typedAt > heardAt;
-    if (isTyping || isElsewhere || isCorrecting || !watcher.isConnected) showBadge(state, text);
+    if (isElsewhere && !isCorrecting && state === "live") showBadge(state, "Live elsewhere");
+    else if (isTyping || isElsewhere || isCorrecting || !watcher.isConnected) showBadge(state, text);
     else showBadge("waiting", "Not listening");
   } else if (Date.now() - heardAt > SILENCE_MS) showBadge("warning", "No sound");
   else if (microphone.secondsBehind > FAR_BEHIND) showBadge("warning", "Falling behind");
@@ -191,9 +192,8 @@ async function startNextTalk() {
   setText("talk-submit", "Finishing this talk…");
   try {
     if (byId("input").value.trim()) endTyping();
-    await link.finish();
-    if (!byId("talk-dialog").open) return; // cancelled while the line was down
-    await ask("POST", "/talks", askedTalk());
+    // It may be cancelled while the line is down.
+    if (!(await link.finishBefore(() => byId("talk-dialog").open && ask("POST", "/talks", askedTalk())))) return;
   } finally {
     setText("talk-submit", label);
   }
