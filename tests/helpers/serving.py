@@ -25,7 +25,7 @@ from laf_hf.policies import WaitK
 from laf_hf.serve.access import Access
 from laf_hf.serve.app import Server
 from laf_hf.serve.protocol import Limits
-from laf_hf.serve.rooms import sqlite_store
+from laf_hf.serve.rooms import forwarding, sqlite_store
 from laf_hf.serve.rooms.rooms import RoomOptions, Rooms
 from laf_hf.serve.rooms.store import open_store
 from laf_hf.serve.service import ServedLanguage, Service
@@ -35,6 +35,7 @@ from laf_hf.text.glossary import Glossary
 # uvicorn looks for its end ten times a second, and then rests as long. Over all the tests' servers, that is 20 s.
 uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
 sqlite_store._POLL_SECONDS = 0.1  # for what a second server has written
+forwarding._POLL_SECONDS = 0.025
 
 
 class Address:

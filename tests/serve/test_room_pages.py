@@ -17,10 +17,12 @@ from laf_hf.speech import Heard
 RAW_MICROPHONE = """{ const get = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
     const audio = {noiseSuppression: false, echoCancellation: false};
     navigator.mediaDevices.getUserMedia = () => get({audio}); }"""
-PLAY_TONES = """async (numbers) => { document.title = "Stage"; const context = new AudioContext();
-    numbers.forEach((number, at) => { const tone = new OscillatorNode(context, {frequency: 400 + 200 * number});
+PLAY_TONE = """(number) => { const context = (window.context ??= new AudioContext());
+    const tone = new OscillatorNode(context, {frequency: 400 + 200 * number}), start = context.currentTime + 0.2;
     tone.connect(new GainNode(context, {gain: 0.3})).connect(context.destination);
-    tone.start(0.5 + 0.7 * at); tone.stop(0.95 + 0.7 * at); }); }"""
+    tone.start(start); tone.stop(start + 0.45); }"""
+WATCH_LEVEL = """() => { window.loudest = 0; const note = () => (loudest = Math.max(loudest, level.value));
+    new MutationObserver(note).observe(level, {attributes: true}); }"""
 # The overlay's words that are in view, noted twenty times a second while its clock runs ten times as fast.
 WATCH_OVERLAY = """() => { window.seen = new Set(); const [now, start] = [Date.now, Date.now()];
     Date.now = () => start + 10 * (now() - start);
@@ -253,7 +255,7 @@ def test_the_microphone_loses_no_word_with_the_line_or_with_redis_and_typed_text
         line.server = server = stack.enter_context(served(learned, store=url, recogniser=recogniser))
         says(page, "Trying again")
         wait_for(page, lambda: page.wait_for_timeout(700) or page.evaluate("level.value") < 0.05)
-        page.wait_for_timeout(700)
+        page.wait_for_timeout(300)
         page.click("#listen")
         shows(page, listen="Start captions")
         page.fill("#input", "null\n")
@@ -273,12 +275,18 @@ def test_the_sound_of_another_tab_is_captioned_and_after_next_talk_belongs_to_th
     ):
         room = open_room(page)
         stage = page.context.new_page()
-        stage.evaluate(PLAY_TONES, [])
+        stage.evaluate("document.title = 'Stage'")
         page.select_option("#sound", "shared")
         page.click("#listen")
         shows(page, badge="Live")
-        stage.evaluate(PLAY_TONES, [3, 1])
-        wait_for(page, lambda: "eins" in server.transcript(room, "de"))
+
+        def play(number):
+            page.evaluate(WATCH_LEVEL)
+            stage.evaluate(PLAY_TONE, number)
+            wait_for(page, lambda: page.evaluate("loudest > 0.2 && level.value < 0.2"))
+
+        play(3)
+        play(1)
         held = []
         page.route(
             "**/talks", lambda route: held.append(route) if route.request.method == "POST" else route.continue_()
@@ -286,14 +294,12 @@ def test_the_sound_of_another_tab_is_captioned_and_after_next_talk_belongs_to_th
         page.click("#next")
         page.click("#talk-submit")
         wait_for(page, lambda: held)
-        stage.evaluate(PLAY_TONES, [4])
-        for is_loud in (True, False):
-            page.wait_for_function("isLoud => level.value > 0.2 === isLoud", arg=is_loud, polling=20)
-        held[0].continue_()
-        wait_for(page, lambda: len(server.talks(room)) == 2 and "vier" in server.transcript(room, "de"))
-        assert [server.transcript(room, "de", talk=talk).split() for talk in (0, 1)] == [["drei", "eins"], ["vier"]]
+        play(5)
         stage.close()
         says(page, "sharing has ended")
+        held[0].continue_()
+        wait_for(page, lambda: len(server.talks(room)) == 2 and server.transcript(room, "de"))
+        assert [server.transcript(room, "de", talk=talk).split() for talk in (0, 1)] == [["drei", "eins"], ["fünf"]]
 
 
 def test_a_meetings_failure_shows_until_it_is_over(browser, server):

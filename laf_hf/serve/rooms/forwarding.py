@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _MEETINGS = "meetings"  # the name of the document
 _MOST_MEETINGS = 8  # of a room
 _MOST_REMEMBERED = 100
+_POLL_SECONDS = 0.25  # for a line that is due, or a claim that has ended. With no words waiting, four times that
 _SEARCH_SECONDS = 5  # for meetings that another replica has added
 _LAST_SECONDS = 8  # for a post at shutdown. Talks have had 20 of the 30 after which orchestrators commonly kill
 _THREADS = 64
@@ -193,7 +194,7 @@ class _Sender:
 
     async def _step(self, old: Meeting, last_number: int) -> None:
         if (pause := old.busy_until - time.time()) > 0:
-            await asyncio.sleep(min(pause, 0.25))
+            await asyncio.sleep(min(pause, _POLL_SECONDS))
             return
         if old.lines and await self._is_withdrawn(old):
             await self._swap(old, old.changed(lines=[], number=old.spent_number, tries=0, problem=None))
@@ -203,7 +204,7 @@ class _Sender:
             log = await self._follow(old.talk)
             meeting = self._advanced(old, log.state)
             if meeting == old:
-                await log.news(0.25 if self._maker.has_waiting else 1)
+                await log.news(_POLL_SECONDS if self._maker.has_waiting else 4 * _POLL_SECONDS)
             elif not meeting.lines:
                 await self._swap(old, meeting)
         if meeting.lines:
