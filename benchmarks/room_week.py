@@ -63,6 +63,8 @@ async def week(port: int, server: psutil.Process, lines: list[str], args: argpar
         if number in (0, args.talks - 1):
             found.append(await costs(halls[0], words, server))
     print(f"{sum(len(room.ask('GET', '/talks')['talks']) for room in halls)} talks, and no refusal")
+    stored = sum(Path(file.path).stat().st_size for file in server.open_files() if Path(file.path).name == "rooms")
+    print(f"The store has {stored / 1e6:.0f} MB, and the server {server.memory_info().rss / 1e6:.0f} MB of memory")
     for name, (first, last) in zip(_REPEATS, zip(*found, strict=True), strict=True):
         print(f"{name}: {first:.1f} ms in the first talk, {last:.1f} ms in the last")
 
@@ -72,7 +74,7 @@ def main() -> None:
     parser.add_argument("source", type=Path, help="sentences to speak, one a line")
     parser.add_argument("--halls", type=int, default=10)
     parser.add_argument("--talks", type=int, default=15, help="in each hall")
-    parser.add_argument("--words", type=int, default=3000, help="of each talk")
+    parser.add_argument("--words", type=int, default=5000, help="of each talk")
     args, flags = parser.parse_known_args()
     if not (args.halls > 0 and args.talks > 1 and 100 <= args.words <= _MOST_WORDS / (args.halls * args.talks)):
         parser.error(f"a hall needs two talks of 100 words, and all together may have {_MOST_WORDS:,}")
