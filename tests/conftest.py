@@ -66,6 +66,11 @@ def t5_small():
 
 
 @pytest.fixture(scope="session")
+def t5_to_german(t5_small):
+    return Translator.from_pretrained(t5_small, target_lang="de")
+
+
+@pytest.fixture(scope="session")
 def smollm2():
     return downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
 

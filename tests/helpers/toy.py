@@ -69,6 +69,12 @@ def translator(**settings):
     return Translator(model(**settings), tokenizer())
 
 
+@functools.cache
+def terse_translator(**settings):
+    """Shared by the examples of property tests, so it must not be changed."""
+    return translator(max_length_ratio=1, max_length_margin=3, **settings)
+
+
 def batch(sources, targets=None, using=None):
     using = using or tokenizer()
     encoded = dict(using(sources, padding=True, return_tensors="pt"))

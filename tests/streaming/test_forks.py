@@ -27,7 +27,7 @@ phrases = st.lists(st.sampled_from([*toy.GERMAN, "Drei.", "北京"]), max_size=5
 @settings(max_examples=10)
 @given(phrases, phrases, phrases, st.sampled_from([{}, {"wait_k": 1}, {"policy": "local-agreement", "threshold": 1}]))
 def test_a_fork_and_its_origin_each_go_on_as_if_alone(model, start, left, right, options):
-    translator = toy.translator(**SHORT | model)
+    translator = toy.terse_translator(**model)
     stream = translator.stream(**options)
     stream.push(start)
     fork = stream.fork()

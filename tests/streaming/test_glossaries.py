@@ -6,7 +6,6 @@ import pytest
 from helpers import stock, toy
 from helpers.serving import ask, said, served
 
-from laf_hf import Translator
 from laf_hf.backends.base import Context
 from laf_hf.backends.llm.prompts import preface
 from laf_hf.evaluation import evaluate
@@ -112,9 +111,8 @@ def test_the_server_takes_terms_and_tells_notices(bundled, tmp_path):
 
 
 @pytest.mark.download
-def test_t5_uses_terms_and_inflects_them(t5_small):
-    translator = Translator.from_pretrained(t5_small, target_lang="de")
-    [result] = translator.translate("We found a better model.", glossary={"model": "Muster", "better": "tauglich"})
+def test_t5_uses_terms_and_inflects_them(t5_to_german):
+    [result] = t5_to_german.translate("We found a better model.", glossary={"model": "Muster", "better": "tauglich"})
     assert "Muster" in result.text and "tauglich" in result.text and "Modell" not in result.text
 
 
@@ -126,13 +124,12 @@ def test_t5_uses_terms_and_inflects_them(t5_small):
         ("We have to measure the quality of life.", "quality of life", "Wir müssen die Wertmarke messen."),
     ],
 )
-def test_a_term_of_several_words_leaves_the_verb_beside_it(t5_small, source, term, expected):
-    translator = Translator.from_pretrained(t5_small, target_lang="de")
-    assert translator.translate(source, glossary={term: "Wertmarke"})[0].text == expected
+def test_a_term_of_several_words_leaves_the_verb_beside_it(t5_to_german, source, term, expected):
+    assert t5_to_german.translate(source, glossary={term: "Wertmarke"})[0].text == expected
 
 
 @pytest.mark.download
-def test_a_short_term_inside_a_compound_is_not_put_in_again(t5_small):
-    translator, source = Translator.from_pretrained(t5_small, target_lang="de"), "It was a five day trip."
-    [plain], [guided] = translator.translate(source), translator.translate(source, glossary={"five": "fünf"})
+def test_a_short_term_inside_a_compound_is_not_put_in_again(t5_to_german):
+    source = "It was a five day trip."
+    [plain], [guided] = t5_to_german.translate(source), t5_to_german.translate(source, glossary={"five": "fünf"})
     assert "fünftägig" in plain.text and guided == plain

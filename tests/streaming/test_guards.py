@@ -192,11 +192,9 @@ def test_evaluation_counts_what_bleu_hides(monkeypatch, laf, tmp_path):
 
 
 @pytest.mark.download
-def test_no_letter_vanishes_in_t5(t5_small):
+def test_no_letter_vanishes_in_t5(t5_to_german):
     names = "Łukasz Dvořák and Søren Nguyễn"
-    results = Translator.from_pretrained(t5_small, target_lang="de").translate(
-        ["Doctors agree.", "Oil is dear.", names]
-    )
+    results = t5_to_german.translate(["Doctors agree.", "Oil is dear.", names])
     assert [result.words[0] for result in results[:2]] == ["Ärzte", "Öl"]
     assert results[2].text == names.replace("and", "und")
 

@@ -14,7 +14,7 @@ sentences = st.lists(words, max_size=9).map(" ".join)
 lags = st.integers(1, 5)
 # The low limit makes most sentences split.
 translators = st.sampled_from([{}, {"unit": "token"}, {"max_source_length": 12}, {"length_aware": False}]).map(
-    lambda settings: toy.translator(max_length_ratio=1, max_length_margin=3, **settings)
+    lambda settings: toy.terse_translator(**settings)
 )
 
 

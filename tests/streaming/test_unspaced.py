@@ -50,11 +50,15 @@ def test_what_counts_as_a_word(text, words):
     assert split_words(text) == words.split()
 
 
+@pytest.fixture(scope="module")
+def own_codec(tokenizer):
+    return OwnCodec(tokenizer, toy.model().config)
+
+
 @settings(max_examples=200)
 @given(texts)
-def test_characters_one_at_a_time_give_the_ids_of_the_sentence(text):
-    tokenizer = toy.tokenizer()
-    ids = ids_by_word(OwnCodec(tokenizer, toy.model().config), text)
+def test_characters_one_at_a_time_give_the_ids_of_the_sentence(own_codec, tokenizer, text):
+    ids = ids_by_word(own_codec, text)
     assert ids == toy.ids_of(text)
     assert tokenizer.decode(ids).split() == unicodedata.normalize("NFC", text).split()
 
@@ -69,7 +73,7 @@ def test_a_new_character_may_revise_the_pieces_of_a_pretrained_model(converted, 
 
 @given(texts, st.integers(1, 3), st.booleans())
 def test_a_stream_fed_by_character_equals_translate(converted, text, k, own):
-    translator = toy.translator(max_length_ratio=1, max_length_margin=3) if own else converted
+    translator = toy.terse_translator() if own else converted
     [whole] = translator.translate([text], wait_k=k)
     stream, source, committed = (
         translator.stream(wait_k=k, segmentation="manual"),
