@@ -41,6 +41,7 @@ class Tally:
     def __init__(self) -> None:
         self.acted = Counter[str]()
         self.written_in_digits = self.in_digits = 0  # numbers from ten up, and those that get their digits back
+        self.in_halves = 0  # those of them that come back as two numbers
         self.wrong = defaultdict[str, list[str]](list)
 
     def add(self, rule: str, is_wrong: bool, written: Sequence[str], place: int, got: str = "") -> None:
@@ -106,11 +107,15 @@ def audit_numbers(written: Sequence[str], bare: list[SourceWord], language: str,
     Where the writer used words too, it is wrong unless its digits spell those words again. So a year is wrong there.
     """
     tally.written_in_digits += sum((spoken(word, language)[1] or 0) >= 10 for word in written)
+    previous = -1  # the place of the last number
     for word in Numbers(language).push(bare, True):
         said = bare[int(word.start) : int(word.end) + 1]
         if word.text == said[-1].text:
             continue
-        tally.in_digits += (spoken(written[word.place], language)[1] or 0) >= 10
+        is_large = (spoken(written[word.place], language)[1] or 0) >= 10
+        tally.in_digits += is_large and word.place != previous
+        tally.in_halves += is_large and word.place == previous
+        previous = word.place
         places = range(said[0].place, word.place + 1)
         values = [value for place in places if (value := spoken(written[place], language)[1]) is not None]
         is_wrong = len(values) > 1 or any(written[place][-1] in _MARKS for place in places[:-1])
@@ -118,7 +123,9 @@ def audit_numbers(written: Sequence[str], bare: list[SourceWord], language: str,
             scale = _SCALES.get(said[-1].text, 1) if spoken(written[word.place], language)[1] is None else 1
             got = float(word.text.replace(",", "."))
             # "21 billion 735 million" is right for 21,735,000,000.
-            groups = f"{values[0]:,.0f}".split(",") if values[0] >= 10**6 else []
+            groups: Sequence[str | float] = f"{values[0]:,.0f}".split(",") if values[0] >= 10**6 else []
+            if 1500 <= values[0] < 2100:  # and "19 84" for the year that was said so
+                groups = divmod(values[0], 100)
             is_wrong = abs(got - values[0] * scale) > 1e-6 and got not in map(float, groups)
         elif not values:
             is_wrong |= not is_said(word.text, [item.text for item in said], language)
@@ -210,6 +217,7 @@ def main() -> None:
         size, tally = audit(path, path in args.verbatim, args.every)
         print(f"| {path.name} | {size} | Numbers from ten up, and those left in words | ", end="")
         print(f"{tally.written_in_digits} | {tally.written_in_digits - tally.in_digits} |")
+        print(f"| {path.name} | {size} | Years, and the like, left as two numbers | {tally.in_halves} | |")
         for rule, count in sorted(tally.acted.items()):
             print(f"| {path.name} | {size} | {rule} | {count} | {len(tally.wrong[rule])} |", flush=True)
             if args.show:

@@ -405,7 +405,7 @@ class SentenceEnds:
         self._is_bare = word.is_bare and not self._scorers.adds_marks and self._since_stop > _LONGEST_SEGMENTED
         self._has_stops = word.ends is None and (self._has_stops or ends_in_full_stop(word.text))
         if self._is_bare and segmenter is not None:
-            self._candidates.append(_Candidate(word, None))
+            self._candidates.append(_Candidate(word, word.ends))
             self._score(segmenter, word.text)
             return _LONGEST_SEGMENTED
         for candidate in self._candidates:

@@ -260,9 +260,13 @@ class Placing:
 
     def _inside(self, item: RequiredTerm, core: str, form: str) -> str:
         """`form` with what must stay of the displaced `core`: a currency's sign, or "London" of "Ost-London"."""
-        if item.kind == "number":
-            return NUMBER.sub(form, core, count=1) if NUMBER.search(core) else form
         source = self._part.source
+        if item.kind == "number":
+            if not (written := NUMBER.search(core)):
+                return form
+            following = edges("".join(source[item.stop : item.stop + 1]))[1]
+            is_joined = following and "".join(filter(str.isdigit, written[0])) == item.source + following
+            return NUMBER.sub(f"{form} {following}" if is_joined else form, core, count=1)  # "15 20" for "1520"
         others = set(atoms(" ".join([*source[: item.start], *source[item.stop :]])))
         parts = core.split("-")
         own = [at for at, part in enumerate(parts) if part.casefold() not in others]

@@ -9,11 +9,11 @@ import regex
 from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import has_unspaced
 
-NUMBER = re.compile(r"[0-9]+(?:[.,:'’][0-9]+)*")
+NUMBER = re.compile(r"(?:(?<![^\s(<>=$€£+-])\.)?[0-9]+(?:[.,:'’][0-9]+)*")  # ".5" is a half
 PICTOGRAPHS = regex.compile(
     r"(?:[\p{Extended_Pictographic}\p{Regional_Indicator}♩-♯]\p{Emoji_Modifier}?[\ufe0f\u200d]*)+"
 )
-_THOUSANDS = re.compile(r"[.,'’](?=\d{3}(?!\d))")
+_THOUSANDS = re.compile(r"(?<=\d)(?<!^0)[.,'’](?=\d{3}(?!\d))")
 _SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?(?!\d)")
 _AFTERNOON = re.compile(r"(?<![\d.:])(\d\d?)((?:[.:]\d\d)?)\s?p\.?m\b", re.IGNORECASE)
 _WITH_DECIMAL_POINT = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?|\d+\.\d+")
@@ -83,6 +83,7 @@ def with_separators(number: str, source_lang: str | None, target_lang: str | Non
     """As the target language writes it. A time or a date stays as it is."""
     if source_lang is None or target_lang is None or number.isdigit():
         return number
+    number = "0" * number.startswith(".") + number
     reads, writes = map(_has_decimal_comma, (source_lang, target_lang))
     swapped = number.translate(_SWAPPED)
     return swapped if reads != writes and _WITH_DECIMAL_POINT.fullmatch(swapped if reads else number) else number

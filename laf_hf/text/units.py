@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from laf_hf.text.languages import base_code
 
-# Units that a model takes for one another, since human translators convert them.
+# Units that a model takes for one another, mostly since human translators convert them.
 _QUANTITIES = {
     "length": "kilometer meter centimeter millimeter mile yard foot inch",
     "area": "square-kilometer square-meter square-mile square-foot hectare acre",
@@ -45,7 +45,7 @@ def measure_at(words: Sequence[str], language: str | None) -> tuple[frozenset[st
 
 
 def are_rivals(first: Collection[str], second: Collection[str], or_same: bool = False) -> bool:
-    """Whether two names measure the same quantity, and cannot be the same unit."""
+    """Whether both are scales, or money, or physical units, and cannot be the same. A model makes pounds of pints."""
     quantities = [{quantity for unit in units for quantity in _quantities(unit)} for units in (first, second)]
     is_other = set(map(_base, first)).isdisjoint(map(_base, second))
     return (is_other or or_same) and not quantities[0].isdisjoint(quantities[1])
@@ -54,7 +54,7 @@ def are_rivals(first: Collection[str], second: Collection[str], or_same: bool = 
 def unit_in_place_of(wrong: Collection[str], right: Collection[str], language: str | None, number: str) -> str | None:
     """The name to write, if CLDR has the language. It is squared or per hour if the wrong one is."""
     unit = min(unit for unit in right if are_rivals([unit], wrong))
-    if unit in _CURRENCIES or (unit == _POUND and "mass" not in _quantities(min(wrong))):
+    if unit in _CURRENCIES or (unit == _POUND and min(wrong) in _CURRENCIES):
         return unit.replace(_POUND, "£")
     alike = (other for other in _UNITS if _base(other) == _base(unit) and _kind(other) == _kind(min(wrong)))
     forms = _forms(base_code(language), next(alike, unit), "long")
@@ -74,9 +74,7 @@ def _base(unit: str) -> str:
 def _quantities(unit: str) -> tuple[str, ...]:
     if unit in _CURRENCIES or unit in SCALES:
         return ("scale",) if unit in SCALES else ("money",)
-    if unit == _POUND:
-        return "mass", "money"
-    return ("length",) if _kind(unit) in ("area", "speed") else (_kind(unit),)
+    return ("physical", "money") if unit == _POUND else ("physical",)
 
 
 def _key(word: str) -> str:

@@ -98,33 +98,24 @@ def test_what_was_meant(language, said, meant):
 @pytest.mark.parametrize(
     ("language", "said"),
     [
-        ("en", "it takes about fifteen twenty minutes"),
-        ("en", "take fifteen twenty milligram tablets"),
-        ("en", "come back in fifteen twenty minutes"),
-        ("en", "over the last twenty twenty five years"),
-        ("en", "there were twenty thirty people"),
-        ("en", "buy twenty twelve ounce cans"),
-        ("en", "see slides fifteen sixteen"),
         ("en", "it grew two point six two point seven percent"),
         ("en", "some six hundred seven hundred points"),
         ("en", "now one hundred and thirty one hundred and thirty five"),
         ("en", "two hundred and thirty thousand two hundred and forty thousand"),
         ("en", "between two hundred and fifty thousand"),
         ("en", "at one point twenty people came"),
-        ("en", "a few hundred came at ten thirty"),
         ("en", "on the twenty first in the nineteen eighties"),
         ("en", "dial five five five"),
         ("en", "a million two hundred thousand people came"),
         ("de", "es sind eine million fünfhunderttausend euro"),
         ("en", "tens of thousands came in the twenty tens"),
-        ("en", "it costs nineteen ninety nine"),
-        ("en", "the film starts twenty fifteen tonight"),
-        ("en", "we meet at nineteen forty five"),
-        ("en", "open until eighteen thirty"),
-        ("en", "be there by twenty ten this evening"),
-        ("en", "take the twenty oh five train"),
         ("es", "cientos de miles de personas y miles de millones"),
         ("fr", "il coûte cinquante cents"),
+        ("de", "nehmen sie zwei hundert milligramm tabletten"),
+        ("de", "sie nahm komma fünfundzwanzig milligramm"),
+        ("en", "at this point five milligrams are enough"),
+        ("en", "let us go to point five"),
+        ("en", "some three four hundred people"),
         ("fr", "à trois milles de la côte"),
         ("pt", "a mila chegou"),
         ("en", "thank you you may begin"),
@@ -150,9 +141,14 @@ def test_words_that_can_be_read_in_two_ways_stay_as_they_were_said(language, sai
         ("en", "one million two hundred thousand people", "1200000 people"),
         ("en", "fifteen to twenty thousand people", "15 to twenty thousand people"),
         ("en", "in nineteen eighty four and in twenty oh five", "In 1984 and in 2005"),
-        ("en", "in twenty fifteen this changed by twenty sixteen", "In 2015 this changed by 2016"),
-        ("en", "look at nineteen eighty four", "Look at 1984"),
+        ("en", "by the end of twenty sixteen", "By the end of 2016"),
+        ("en", "since nineteen eighty four", "Since 1984"),
+        ("en", "give her point five milligrams", "Give her 0.5 milligrams"),
+        ("en", "it fell by point oh five percent", "It fell by 0.05 percent"),
+        ("de", "null komma fünf statt zweihundert", "0,5 statt 200"),
         ("en", "in twenty twenty and twenty twenty five", "In 2020 and 2025"),
+        ("en", "in twenty twenty and eight percent later", "In 2020 and eight percent later"),
+        ("en", "at thirty and one week", "At 30 and one week"),
         ("en", "in seventeen seventy six", "In 1776"),
         ("en", "at one point five billion", "At 1.5 billion"),
         ("en", "room five uh five", "Room five five"),
@@ -160,6 +156,48 @@ def test_words_that_can_be_read_in_two_ways_stay_as_they_were_said(language, sai
 )
 def test_a_number_keeps_the_value_that_was_said(language, said, meant):
     assert repaired(said, language) == meant
+
+
+@pytest.mark.parametrize(
+    ("said", "meant"),
+    [
+        ("it takes about fifteen twenty minutes", "It takes about 15 20 minutes"),
+        ("take fifteen twenty milligram tablets", "Take 15 20 milligram tablets"),
+        ("come back in fifteen twenty minutes", "Come back in 15 20 minutes"),
+        ("over the last twenty twenty five years", "Over the last 20 25 years"),
+        ("there were twenty thirty people", "There were 20 30 people"),
+        ("buy twenty twelve ounce cans", "Buy 20 12 ounce cans"),
+        ("see slides fifteen sixteen", "See slides 15 16"),
+        ("a few hundred came at ten thirty", "A few hundred came at 10 30"),
+        ("it costs nineteen ninety nine", "It costs 19 99"),
+        ("the film starts twenty fifteen tonight", "The film starts 20 15 tonight"),
+        ("we meet at nineteen forty five", "We meet at 19 45"),
+        ("open until eighteen thirty", "Open until 18 30"),
+        ("be there by twenty ten this evening", "Be there by 20 10 this evening"),
+        ("take the twenty oh five train", "Take the 20 05 train"),
+        ("from nineteen thirty until twenty fifteen", "From 19 30 until 20 15"),
+        ("only nineteen ninety nine", "Only 19 99"),
+        ("at a price of nineteen ninety nine", "At a price of 19 99"),
+        ("he needs one twenty five micrograms", "He needs 1 25 micrograms"),
+        ("sold in twenty thirty countries", "Sold in 20 30 countries"),
+    ],
+)
+def test_what_may_be_a_year_a_time_a_price_or_a_range_stays_two_numbers(said, meant):
+    assert repaired(said) == meant
+
+
+@pytest.mark.parametrize(
+    ("said", "run"),
+    [
+        ("take two five hundred milligram tablets every six hours", "two five hundred"),
+        ("he needs one twenty five micrograms of it", "1 25"),
+        ("call me on five five five twenty twenty today", "five five five twenty twenty"),
+        ("the score was twenty one nineteen", "twenty one nineteen"),
+        ("give the patient point five milligrams", "point five"),
+    ],
+)
+def test_no_mark_is_put_among_number_words(said, run):
+    assert f" {run}" in repaired(said, punctuates=True).lower()
 
 
 @given(st.integers(10, 999), st.integers(10, 999), st.sampled_from(["en", "fr", "es", "de", "it", "nl", "pt"]))
@@ -270,12 +308,15 @@ def test_a_damaged_or_newer_punctuator_is_refused(tmp_path):
 
 
 @pytest.mark.download
-def test_t5_on_a_recognisers_text(t5_small):
-    translator = Translator.from_pretrained(t5_small, target_lang="de")
-    stream = translator.stream()
+def test_t5_on_a_recognisers_text(t5_to_german):
+    stream = t5_to_german.stream()
     words = [*stream.push("We do not"), *stream.pause(1.1), *stream.push("recommend this drug for children.", True)]
     assert " ".join(word.text for word in words) == "Wir empfehlen dieses Medikament nicht für Kinder."
-    loud, plain, number = translator.translate(
+    loud, plain, number = t5_to_german.translate(
         ["THE BRIDGE IS CLOSED.", "The bridge is closed.", "two point five billion dollars in twenty twenty four"]
     )
     assert loud.text == plain.text and "2,5 Milliarden" in number.text and "2024" in number.text
+    dose, times = t5_to_german.translate(
+        ["give her point five milligrams of it", "we need a solution by twenty thirty"], policy="full"
+    )
+    assert "0,5 Milligramm" in dose.text and " 20 30 " in times.text

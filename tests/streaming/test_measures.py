@@ -3,7 +3,6 @@
 import pytest
 from helpers import stock
 
-from laf_hf import Translator
 from laf_hf.text.amounts import changed_measures
 
 
@@ -23,6 +22,9 @@ from laf_hf.text.amounts import changed_measures
         ("Take 5 ounces and 5 pounds.", "de", "Nimm 5 Gramm und 5 Kilogramm.", ["Unzen", "Pfund"]),
         ("Pay $5 or 5 euros.", "de", "Zahl 5 Euro oder 5 Euro.", ["$"]),
         ("It is 9 miles by 9 miles.", "de", "Es ist 9 km mal 9 km.", ["Meilen", "Meilen"]),
+        ("Add 2 pints to 2 pounds.", "de", "Gib 2 Pfund zu 2 Pfund.", ["Pints"]),
+        ("Add 3 pints to 2 pounds.", "de", "Gib 3 Pfund zu 2 Pfund.", ["Pints"]),
+        ("It is .5 miles away.", "de", "Es ist 0,5 km entfernt.", ["Meilen"]),
         ("It is 5 miles away.", "de", "Es ist 8 km entfernt.", []),
         ("Run 5 miles or 5 km.", "de", "Lauf 5 km oder 5 Meilen.", []),
         ("It cost 5 pounds.", "de", "Es kostete 5 Pfund.", []),
@@ -45,6 +47,8 @@ def parroted(source, answer, **policy):
     [
         ("It is 2 million.", "Es sind 2.000.000."),
         ("It is 1,500,000.", "Es sind 1,5 Millionen."),
+        ("Take .5 of it.", "Nimm 0,5 davon."),
+        ("Take .125 of it.", "Nimm 0,125 davon."),
         ("I see 5.", "Ich sehe fünf."),
     ],
 )
@@ -62,25 +66,34 @@ def test_a_number_that_comes_twice_keeps_each_of_its_units(units, policy):
     assert result.text == "Schwimm 100 {} oder 100 {} vor dem Essen.".format(*names)
 
 
+@pytest.mark.parametrize(
+    ("source", "answer", "right"),
+    [
+        ("Take .5 of it.", "Nimm 5 davon.", "Nimm 0,5 davon."),
+        ("Take 15 20 of them.", "Nimm 1520 davon.", "Nimm 15 20 davon."),
+        ("Come at 20 30 today.", "Komm um 20.30 heute.", "Komm um 20 30 heute."),
+    ],
+)
+def test_a_number_with_another_value_is_put_right(source, answer, right):
+    assert parroted(source, answer).text == right
+
+
 def test_a_dropped_number_is_reported_and_not_put_elsewhere(bundled):
     [result] = bundled.translate("15 große Hunde spielen auf einem Grundstück neben einem Haus.", wait_k=7)
     assert "15" not in result.text and [(notice.kind, notice.text) for notice in result.notices] == [("lost", "15")]
 
 
-@pytest.fixture(scope="module")
-def t5(t5_small):
-    return Translator.from_pretrained(t5_small, target_lang="de")
-
-
 @pytest.mark.download
 @pytest.mark.parametrize("policy", [{}, {"wait_k": 1}], ids=str)
-def test_t5_keeps_a_numbers_unit(t5, policy):
+def test_t5_keeps_a_numbers_unit(t5_to_german, policy):
     sources = ["The pool is 8 feet deep.", "The town is 12 miles away.", "The flat has 900 square feet."]
-    for result, right in zip(t5.translate(sources, **policy), ["8 Fuß", "12 Meilen", "900 Quadratfuß"], strict=True):
+    for result, right in zip(
+        t5_to_german.translate(sources, **policy), ["8 Fuß", "12 Meilen", "900 Quadratfuß"], strict=True
+    ):
         assert right in result.text
 
 
 @pytest.mark.download
-def test_t5_keeps_chinese_in_one_piece(t5):
-    [result] = t5.translate("The word 谢谢你 means thank you, and 再见 means goodbye.")
+def test_t5_keeps_chinese_in_one_piece(t5_to_german):
+    [result] = t5_to_german.translate("The word 谢谢你 means thank you, and 再见 means goodbye.")
     assert result.text.startswith("Das Wort 谢谢你 bedeutet") and "und 再见 bedeutet" in result.text

@@ -2,6 +2,7 @@
 
 A speaker often says two numbers in a row, as in "two point six two point seven percent", and bare text has no comma
 to part them. So a run of number words is taken whole or not at all. Words that stay as they are state nothing new.
+A comma or a stop among them would choose a reading too, so they are kept from the punctuator.
 """
 
 import re
@@ -16,7 +17,14 @@ from laf_hf.text.words import SourceWord
 
 # Words that are no number by themselves, but may stand inside one.
 _AND = frozenset("and und et y e en og".split())
-_LINKS = _AND | frozenset("point oh komma virgule coma vírgula virgola".split())
+_POINTS = frozenset("point komma virgule coma vírgula virgola".split())
+_LINKS = _AND | _POINTS | {"oh"}
+# After these, "point" is no noun, as it is in "at this point five percent".
+_BEFORE_A_FRACTION = frozenset(
+    "of to by at with about around only just than under over or and plus minus is are was were be me you him her it "
+    "them take takes give add inject use need needs oh nought".split()
+)
+_AS_ONE_WORD = ("de", "it", "nl")  # so "zwei hundert Milligramm" may be twice a hundred
 _BETWEEN = frozenset("between zwischen tussen mellem".split())
 _TO = _AND | frozenset("to or bis oder à ou a o tot of til eller".split())
 _PER = frozenset("pour por per".split())
@@ -33,20 +41,17 @@ _NO_NUMBER = {
     "fr": re.compile("milles"),
     "pt": re.compile("mil[ao]"),
 }
-_PRICED = frozenset("cost costs costing pay pays paying paid".split())
 _DIGITS = re.compile(r"(0|[1-9]\d*)([.,]\d+)?")
 _HUNDREDS = re.compile(r"1[1-9]00|\d*[2-9]00")
-_YEAR = re.compile(r"(1[5-9]|20) (?:oh (\d)|(\d\d))")
-_BEFORE_ONLY_A_YEAR = frozenset(
-    "in of during versus year fiscal calendar fy quarter early late mid spring summer autumn fall winter january "
-    "february march april may june july august september october november december".split()
+_PAIR = re.compile(r"([1-9]\d?) (?:oh (\d)|([1-9]\d))")
+_CENTURIES = range(15, 21)
+_PERIODS = frozenset(
+    "year quarter spring summer autumn fall winter january february march april may june july august september october "
+    "november december".split()
 )
-_BEFORE_A_YEAR = _BEFORE_ONLY_A_YEAR | frozenset("since until till through by for from".split())
-_AFTER_A_TIME = frozenset(
-    "tonight today tomorrow yesterday this on sharp o'clock pm local utc gmt cet train flight bus ferry show "
-    "monday tuesday wednesday thursday friday saturday sunday".split()
-)
-_ROUGHLY = frozenset("about around roughly approximately maybe like some probably nearly almost".split())
+_BEFORE_ONLY_A_YEAR = _PERIODS | frozenset("in during throughout fiscal calendar fy early late mid".split())
+_PARTS_OF_A_YEAR = _PERIODS | frozenset("beginning start middle end half rest remainder months quarters".split())
+_BEFORE_NO_PRICE = frozenset("since until till before after".split())
 _PLURAL = re.compile(r"\w{2,}[^sui'’]s|people|men|women|children|million|billion|basis")
 _SMALL = 10  # below which a number of one word stays a word, as in "no one"
 _LONGEST = 16  # words
@@ -58,7 +63,7 @@ class Numbers(Stage):
     def __init__(self, language: str) -> None:
         self._language = language
         self._before = ("", "")  # the words before those that are held
-        self._is_too_long = False  # the run began before them
+        self._is_cut = False  # the run began before them
 
     def push(self, words: Sequence[SourceWord], final: bool) -> list[SourceWord]:
         settled: list[SourceWord] = []
@@ -66,20 +71,18 @@ class Numbers(Stage):
             core = edges(word.text)[1]
             if self.held and (word.is_term or not self._goes_on(core)):
                 settled += self._release(core)
-            elif len(self.held) >= _LONGEST:
-                self._is_too_long = True
-                settled += self._release(core)
+            elif len(self.held) >= _LONGEST or self._counts(core):
+                settled += self._release(core, goes_on=True)
             if self.held or self._opens(word, core):
                 self.held += (word,)
                 settled += self._release("") if core != word.text else []
             else:
                 settled.append(word)
                 self._before = self._before[1], core.lower()
-                self._is_too_long = False
+                self._is_cut = False
         if final:
             settled += self._release("")
             self._before = ("", "")
-            self._is_too_long = False
         return settled
 
     def _is_number(self, word: str) -> bool:
@@ -92,36 +95,48 @@ class Numbers(Stage):
         amount, last = self._before
         if core in _CENT and last in _PER and (amount[:1].isdigit() or self._is_number(amount)):
             return False  # "vingt pour cent"
-        return self._is_number(core) or (core, self._language) == ("a", "en")
+        return self._is_number(core) or core in _POINTS or (core, self._language) == ("a", "en")
+
+    def _counts(self, word: str) -> bool:
+        """Counting would otherwise be held to its end."""
+        held = [item.text for item in self.held]
+        pair = (in_digits(text, self._language) for text in (*held[-1:], word))
+        return bool(held) and _LINKS.isdisjoint(held) and all(len(digits) == 1 and digits.isdigit() for digits in pair)
 
     def _goes_on(self, word: str) -> bool:
         held = [item.text for item in self.held]
         if held == ["a"]:
             return word in ("hundred", "thousand")
-        pair = (in_digits(text, self._language) for text in (held[-1], word))
-        if _LINKS.isdisjoint(held) and all(len(digits) == 1 and digits.isdigit() for digits in pair):
-            return False  # counting, which would otherwise be held to its end
         if word in _LINKS:
             return held[-1] not in _LINKS or (held[-1], word) == ("point", "oh")
         return self._is_number(word) or _LARGE.fullmatch(word) is not None
 
-    def _release(self, following: str) -> list[SourceWord]:
+    def _release(self, following: str, goes_on: bool = False) -> list[SourceWord]:
+        """With `goes_on`, `following` belongs to the run, all of which then stays in words."""
         words = list(self.held)
         cores = [edges(word.text)[1] for word in words]
-        is_cut = self._is_too_long or _DECADE.fullmatch(following)
+        is_cut = self._is_cut or goes_on or _DECADE.fullmatch(following)
         for start, stop, digits in reversed([] if is_cut else list(self._numbers(cores, following))):
+            first, _, digits = digits.rpartition(" ")
+            halves = [words[start]._replace(text=first, lacks_case=False)] if first else []
             last = words[stop - 1]
             text = digits + edges(last.text)[2]
-            words[start:stop] = [last._replace(text=text, start=words[start].start, lacks_case=False)]
+            last = last._replace(text=text, start=words[start + len(halves)].start, lacks_case=False)
+            words[start:stop] = [*halves, last]
         *_, second_last, last_said = *self._before, *cores
         self._before = second_last, last_said
         self.held = ()
-        return words
+        self._is_cut = goes_on
+        return _bound(words, [following] * goes_on)
 
     def _numbers(self, run: list[str], following: str) -> Iterator[tuple[int, int, str]]:
         """The words that become digits, from a start to a stop. "Million" and the like part a run, and stay words."""
         said = [*self._before, *run, following]
         first, end = len(self._before), len(said) - 1
+        if run[:1] == ["point"] and said[first - 1] in _BEFORE_A_FRACTION and is_unit(following):
+            fraction = in_digits(" ".join("zero" if word == "oh" else word for word in ("oh", *run)), self._language)
+            yield from [(0, len(run), fraction)] if _DIGITS.fullmatch(fraction) else []
+            return
         large = [at for at in range(first, end) if _LARGE.fullmatch(said[at])]
         if large[:1] == [first] and self._number(said, first + 1, end):
             return  # the article of "a million two hundred thousand" has gone out
@@ -132,7 +147,7 @@ class Numbers(Stage):
                 return
         for start, stop in pairwise([first - 1, *large, end]):
             start += 1
-            while start < stop and said[start] in _AND and not self._is_number(said[start]):
+            while start < stop and said[start] in _AND | _POINTS and not self._is_number(said[start]):
                 start += 1
             while start < stop and said[stop - 1] in _LINKS:
                 stop -= 1
@@ -167,13 +182,17 @@ class Numbers(Stage):
             if words[-1] == "cents" and not _HUNDREDS.fullmatch(text):  # the coin, as in "cinquante cents"
                 return None
             return text if _DIGITS.fullmatch(text) else None
+        if any(word == "and" and not (last in _SCALES or _LARGE.fullmatch(last)) for last, word in pairwise(words)):
+            return None  # text2num makes 28 of "twenty and eight"
         if words[0] == "a" and words[1:]:
             words = ["one", *words[1:]]
         text = in_digits(" ".join(words), "en")
-        if year := "thousand" not in words and _YEAR.fullmatch(text):
-            first, second = int(year[1]), int(year[2] or year[3])
-            before = "in" if after_year else said[start - 1]
-            return f"{first}{second:02}" if _is_year(first, second, before, said[stop]) else None
+        if (pair := _PAIR.fullmatch(text)) and pair[1] == in_digits(words[0], "en") and _SCALES.isdisjoint(words):
+            # A year, a time, a price, a range or a count and a size. Two numbers are true as any of them, and words
+            # are not enough: t5-small makes "21 Jahre" of "twenty twenty one".
+            first, second = int(pair[1]), int(pair[2] or pair[3])
+            before = ("", "in") if after_year else said[start - 2 : start]
+            return f"{first}{'' if _is_year(first, second, before, said[stop]) else ' '}{second:02}"
         return text if _DIGITS.fullmatch(text) else None
 
     def _stays(self, said: list[str], start: int, stop: int, digits: str) -> bool:
@@ -181,7 +200,9 @@ class Numbers(Stage):
         words = said[start:stop]
         if (digits.isdigit() and int(digits) < _SMALL) or (len(words) == 1 and words[0] in _SCALES):
             return True
-        if said[start - 1] == "point" or words[0] in ("hundred", "thousand") and said[start - 1] in ("few", "several"):
+        if said[start - 1] in _POINTS or words[0] in ("hundred", "thousand") and said[start - 1] in ("few", "several"):
+            return True
+        if self._language in _AS_ONE_WORD and words[1:] and words[1] not in _POINTS:
             return True
         if said[start - 1 : start + 2] == ["at", "one", "point"]:  # "at one point twenty people came"
             return not (is_unit(said[stop]) or _LARGE.fullmatch(said[stop]))
@@ -190,18 +211,27 @@ class Numbers(Stage):
         return said[start - 1] in _TO and digits.endswith("00") and lower.isdigit() and len(lower) < len(digits) - 1
 
 
-def _is_year(first: int, second: int, before: str, after: str) -> bool:
-    """Whether two English numbers in a row are a year, and no price, time of day, rough amount or count."""
-    if is_unit(after) or _LARGE.fullmatch(after) or before in _PRICED:
+def _bound(words: list[SourceWord], following: list[str]) -> list[SourceWord]:
+    """A run with no mark inside, but where one changes no reading: after "million", and between digits and "and"."""
+    texts = [*(word.text for word in words), *following]
+    while texts and texts[-1] in _LINKS:
+        texts.pop()
+    for at, (text, after) in enumerate(pairwise(texts)):
+        if words[at].lacks_mark and not _LARGE.fullmatch(text) and not (text[0].isdigit() and after in _AND):
+            words[at] = words[at]._replace(lacks_mark=False, ends=False)
+    return words
+
+
+def _is_year(first: int, second: int, before: Sequence[str], after: str) -> bool:
+    """Whether two English numbers in a row can only be a year. `before` has two words."""
+    if first not in _CENTURIES or is_unit(after) or _LARGE.fullmatch(after):
         return False
-    is_recent = first == 20 or (first == 19 and second > 20)
-    fits_a_clock = second < 60 and before not in _BEFORE_ONLY_A_YEAR
-    if fits_a_clock and (before == "at" or after in _AFTER_A_TIME or not is_recent):
+    is_rough = second == first + 1 < 20 or (first < second <= 3 * first and not second % 5)
+    if is_rough and (first < 19 or _PLURAL.fullmatch(after)):
         return False
-    is_rough = first < second <= first + 2 or (first < second <= 3 * first and not second % 5)
-    if is_recent and (not is_rough or second % 5):
-        return before not in _ROUGHLY or not _PLURAL.fullmatch(after)
-    return before in _BEFORE_A_YEAR and not _PLURAL.fullmatch(after) and (is_recent or not is_rough)
+    if before[1] == "of":
+        return before[0] in _PARTS_OF_A_YEAR
+    return before[1] in _BEFORE_ONLY_A_YEAR or (before[1] in _BEFORE_NO_PRICE and second >= 60)
 
 
 def _may_be_inside(last: str, one: str, other: str) -> bool:
@@ -212,4 +242,4 @@ def _may_be_inside(last: str, one: str, other: str) -> bool:
 
 
 def _is_year_in_digits(digits: str) -> bool:
-    return len(digits) == 4 and "1900" < digits < "2100"
+    return digits.isdigit() and len(digits) == 4 and "1900" < digits < "2100"
