@@ -24,8 +24,9 @@ _LONG_TARGET = 96  # tokens
 _UNCOVERED, _UNCOVERED_ON_AVERAGE = 0.3, 0.1
 # The fewest words that count as left out. While the source is open, the model may just be waiting for more.
 _LEAST_LEFT_OUT, _LEAST_WHILE_OPEN = 3, 6
-# A phrase between commas: the fewest words, since "at the same time" may be one word, and their share on average.
-_LEAST_SKIPPED, _SKIPPED_ON_AVERAGE = 5, 0.3
+# A phrase between commas: the fewest words, since "for the moment at least" may be two, and their share on average.
+_LEAST_SKIPPED, _SKIPPED_ON_AVERAGE = 6, 0.3
+_MOSTLY_SKIPPED = 0.2  # their median, which is higher if the phrase has only been shortened
 _NAME_UNCOVERED = 0.2
 _REORDERED = 2  # source words
 _RATIO = 2
@@ -80,6 +81,7 @@ def skipped_phrase(part: Part, new: Sequence[TargetWord]) -> Sequence[SourceWord
         # The last word has the comma, which any comma of the target looks at.
         if sum(map(size_in_words, part.source[start:stop])) >= _LEAST_SKIPPED
         and shares[start : stop - 1].mean() < _SKIPPED_ON_AVERAGE
+        and np.median(shares[start : stop - 1]) < _MOSTLY_SKIPPED
     ]
     return max(phrases, key=len, default=())
 

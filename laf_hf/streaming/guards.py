@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from laf_hf.streaming.part import Part, TargetWord, columns
 from laf_hf.text.amounts import amounts
-from laf_hf.text.faults import copy_start, is_untranslated, loop_start, may_begin_loop
+from laf_hf.text.faults import is_untranslated, loop_start, may_begin_loop
 from laf_hf.text.languages import base_code
 from laf_hf.text.lexicon import UNKNOWN_MARK, is_common, with_lost_letters
 from laf_hf.text.literals import PICTOGRAPHS, edges
@@ -35,12 +36,12 @@ def has_letters(part: Part) -> bool:
     return any(character.isalpha() for word in part.words for character in word.text)
 
 
-def copies_a_clause(part: Part, target: Sequence[str]) -> bool:
-    """A command or a foreign phrase is rightly copied. Unlike a clause, it lacks the language's commonest words."""
-    if (start := copy_start(target, part.source, checked=len(part.delivered))) is None:
-        return False
-    copied = {edges(word)[1] for word in target[start:]} & {edges(word)[1] for word in part.source}
-    return sum(is_common(word, part.codec.languages[0], once_in=1000) for word in copied) >= 2
+def copies_a_clause(part: Part, words: Sequence[str]) -> bool:
+    """Whether they open with one. A command or a foreign phrase is rightly copied, and lacks the commonest words."""
+    known = {edges(word)[1].casefold() for word in part.source}
+    copied = list(takewhile(lambda core: core.casefold() in known, (edges(word)[1] for word in words)))
+    common = {core for core in copied if is_common(core, part.codec.languages[0], once_in=1000)}
+    return len(common) >= 2 and is_untranslated(copied, part.source)
 
 
 def changes_language(part: Part) -> bool:

@@ -142,7 +142,7 @@ class Review:
             return False
         ahead = part if part.is_finished else (yield from _as_if_ended(engine, part, stops_at_loop=True))
         whole = [*delivered, *(word.text for word in ahead.undelivered())]
-        if not is_untranslated(whole, part.source) and not guards.copies_a_clause(part, whole):
+        if not is_untranslated(whole, part.source) and not guards.copies_a_clause(part, whole[start:]):
             return False
         copied = new[max(0, start - len(delivered)) :]
         language = part.codec.languages[0]

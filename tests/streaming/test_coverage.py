@@ -67,10 +67,14 @@ def test_a_loop_is_mended_before_the_rest_is_translated(forgetful, monkeypatch):
 
 @pytest.mark.parametrize("policy", [{"wait_k": 7}, {"policy": "full"}], ids=str)
 def test_a_phrase_that_the_model_passes_over_follows_the_sentence(forgetful, monkeypatch, policy):
-    monkeypatch.setattr(Forgetful, "order", [0, 1, 2, 3, 4, 10, 11, 12])
-    [result] = forgetful.translate("null eins zwei null zwei, drei vier fünf sieben acht, sechs neun sechs", **policy)
-    assert result.text == "zero one two zero two six nine six three four five seven eight"
-    assert [(notice.kind, notice.text) for notice in result.notices] == [("resumed", "drei vier fünf sieben acht,")]
+    monkeypatch.setattr(Forgetful, "order", [0, 1, 2, 3, 4, 5, 12, 13, 14])
+    [result] = forgetful.translate(
+        "null eins zwei null zwei eins, drei vier fünf sieben acht vier, sechs neun sechs", **policy
+    )
+    assert result.text == "zero one two zero two one six nine six three four five seven eight four"
+    assert [(notice.kind, notice.text) for notice in result.notices] == [
+        ("resumed", "drei vier fünf sieben acht vier,")
+    ]
 
 
 def test_a_name_that_the_model_passes_over_is_reported(forgetful, monkeypatch):
@@ -106,13 +110,16 @@ def test_t5_drops_no_phrase_in_mid_sentence_and_says_none_twice(t5):
         "Coming back to the question of money, what did the new law mean for your school, is its impact being felt "
         "already?",
         "And all of a sudden, he would no longer appear to be merely a teacher.",
+        "In case of early recognition, the illness can be cured.",
+        "Dust has been, and in many cases still is, in the homes we live in, the offices we work in, the schools we "
+        "are educated in, and the stores we shop in.",
     ]
-    (dropped, idiom), raw = (t5.translate(sources, policy="full", guards=guards) for guards in (True, False))
+    (dropped, *idioms), raw = (t5.translate(sources, policy="full", guards=guards) for guards in (True, False))
     assert "Geld" not in raw[0].text and dropped.text.startswith(raw[0].text) and "Frage des Geldes" in dropped.text
     assert [(notice.kind, notice.text) for notice in dropped.notices] == [
         ("resumed", "Coming back to the question of money,")
     ]
-    assert idiom == raw[1]
+    assert idioms == raw[1:]
 
 
 @pytest.mark.download
