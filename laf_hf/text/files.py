@@ -40,9 +40,6 @@ _CODE_PAGES = {
     "cp949 euc-kr": "ko",
     "gb18030 big5": "zh",
 }
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-# In Windows-1252, a ß before a quotation mark or an ellipsis spells one of the letters from U+07C0 in UTF-8.
-_WIDE_CHARACTER = re.compile("[^\0-\x7f\u07c0-\u07ff\udc80-\udcff]")
 # A CR at the very end may be half of a CRLF, so it closes no word yet.
 _OPEN_WORD = re.compile(r"\S(\r?)\Z")
 
@@ -57,12 +54,14 @@ def decoding(file: BinaryIO, name: str | Path, *languages: str | None) -> Iterat
     pages = [page for page, codes in _CODE_PAGES.items() if {*codes.split()} & {*map(base_code, languages)}]
     encodings = [*_UNICODE, *" ".join(pages if pages and all(languages) else _CODE_PAGES).split()]
     found = chardet.detect(head, include_encodings=encodings, no_match_encoding=None)["encoding"]
-    encoding = "utf-8-sig" if found in (None, "ascii", "utf-8") else str(found)
+    encoding = "utf-8-sig" if found in (None, "ascii", "utf-8") else str(found)  # ASCII may go on as UTF-8
     if not encoding.lower().startswith("utf"):
-        _refuse_damaged_utf_8(head, name)
-        # A few words can fit several code pages, and only the user can tell.
+        # A few words can fit several code pages, and so can UTF-8 with a stray byte. Only the user can tell.
         words = [word[:30] for word in head.decode(encoding, "replace").split() if not word.isascii()]
-        _warn_once(f"{name} is read as {encoding}. If {' '.join(words[:3])!r} is misspelt, save the file as UTF-8")
+        _warn_once(
+            f"{name} is not valid UTF-8, and is read as {encoding}. If {' '.join(words[:3])!r} is misspelt, "
+            "the file has another encoding or mixes two; save all of it as UTF-8"
+        )
     try:
         yield encoding
     except UnicodeError as error:
@@ -70,15 +69,6 @@ def decoding(file: BinaryIO, name: str | Path, *languages: str | None) -> Iterat
         raise InputError(
             f"{name} is not {encoding.upper().removesuffix('-SIG')} text ({reason}); save it as UTF-8"
         ) from None
-
-
-def _refuse_damaged_utf_8(head: bytes, name: str | Path) -> None:
-    """Read as a code page, all its accents would be garbled. A code page's own bytes seldom spell UTF-8 by chance."""
-    text = head.decode("utf-8", "surrogateescape")
-    if 0 < len(_STRAY_BYTE.findall(text)) <= len(_WIDE_CHARACTER.findall(text)):
-        *earlier, before = _STRAY_BYTE.split(text, maxsplit=1)[0].split("\n")
-        place = f"line {len(earlier) + 1}" + (f", after {before[-20:]!r}" if before else "")
-        raise InputError(f"{name} seems to be UTF-8 with a stray byte in {place}; correct that, and save it as UTF-8")
 
 
 @lru_cache(maxsize=16)  # a corpus is opened several times

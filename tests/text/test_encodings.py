@@ -46,10 +46,22 @@ def test_a_long_file_that_changes_its_encoding_is_refused(tmp_path):
 
 @pytest.mark.parametrize("line", ["Größe und Gewicht", "fünf", "Спасибо, садитесь.", "今日は店が閉まっています。"])
 @pytest.mark.parametrize("stray", [b"\x92", b"\xe9", b"\xa0", b"\xc3"])
-def test_utf_8_with_a_stray_byte_is_refused_and_not_read_as_a_code_page(tmp_path, line, stray):
+def test_utf_8_with_a_stray_byte_is_never_read_without_a_message(tmp_path, caplog, line, stray):
     (path := tmp_path / "text").write_bytes(f"{line}\nIt".encode() + stray + b"s open.\n")
-    with pytest.raises(InputError, match="stray byte in line 2, after 'It'"):
-        list(read_lines(path))
+    try:
+        first, _ = read_lines(path)
+    except InputError as error:
+        assert "not UTF-8" in str(error)
+    else:
+        shown = next(word for word in first.split() if not word.isascii())[:30]
+        assert "mixes two" in caplog.text and repr(shown)[1:-1] in caplog.text
+
+
+def test_a_short_chinese_glossary_that_is_nearly_utf_8_is_read(tmp_path):
+    terms = ["系统", "学校", "模型"]
+    rows = [f"term {letter},{term}" for letter, term in zip("abc", terms, strict=True)]
+    (path := tmp_path / "terms.csv").write_bytes("\r\n".join(["source,target", *rows]).encode("gb18030"))
+    assert [forms[0] for _, forms in as_glossary(path, ("en", "zh")).terms] == terms
 
 
 def test_a_file_whose_code_page_is_not_found_is_not_taken_for_western(tmp_path):
