@@ -21,6 +21,7 @@ _STRANDED = 5.0  # for a break that parts a clause from its first or last word
 _TOO_WIDE = 2.0  # for each column
 _ADRIFT = 0.4  # for each column by which a share ends away from where its source does
 _ALIKE = 6.0  # what it is worth that a share begins or ends as its source does
+_PARTED_NAME = 20.0  # which the source has in one place
 _REACH = 8  # words by which a share's end may be adrift
 
 _CONJUNCTIONS = {
@@ -152,6 +153,8 @@ def shares(words: Sequence[Spaced], places: Sequence[Place], lang: str) -> list[
     layout = Layout(words, lang)
     count = len(words)
     sizes = list(accumulate(sum(cell_len(word) + 1 for word in place.words) for place in places))
+    pairs = (pair for place in places for pair in pairwise(place.words) if not is_punctuated(pair[0]))
+    names = {(_letters(first), _letters(second)) for first, second in pairs if first.istitle() and second.istitle()}
     best: dict[int, tuple[float, list[int]]] = {0: (0.0, [0])}  # by where the places so far stop
     for place, following, size in zip(places, [*places[1:], None], sizes, strict=True):
         wanted = layout.width(0, count) * size / sizes[-1]
@@ -161,6 +164,7 @@ def shares(words: Sequence[Spaced], places: Sequence[Place], lang: str) -> list[
             cost = _ADRIFT * abs(layout.width(0, stop) - wanted)
             if following and stop < count:
                 cost += layout.costs[stop] if place.ends_line else 0.0
+                cost += _PARTED_NAME * ((_letters(words[stop - 1].text), _letters(words[stop].text)) in names)
                 cost -= _ALIKE * _likeness(words[stop - 1].text, words[stop].text, place.words[-1], following.words[0])
             ways = [
                 (so_far + _fit(layout, at, stop, place), stops) for at, (so_far, stops) in best.items() if at <= stop

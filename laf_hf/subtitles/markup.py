@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
+from laf_hf.subtitles.sounds import has_word_for_sound
 from laf_hf.text.scripts import split_run
 
 
@@ -51,9 +52,11 @@ WORDS = ("speech", "sound", "lyric")
 
 _SOUND = regex.compile(
     r"\[[^\[\]]*\]|【[^【】]*】"
-    # Round brackets inside a sentence are a part of it.
+    # Round brackets inside a sentence are a part of it, unless they hold a word for a sound.
     r"|(?<=(?:^|[\n.!?…:\])])[\s>–—-]{0,9})[(（][^()（）]*[)）](?![,.;:]| *\p{Ll})"
 )
+_SHORT_ASIDE = regex.compile(r"(?<!\w)\(\p{L}+(?: \p{L}+){0,2}\)(?!\w)")
+_MANNER = regex.compile(r"[(\[](?:[\p{Ll} ]{4,}|[\p{Lu} ]{4,})[)\]]")  # in a label, unlike "(V.O.)" or "(Acme)"
 _NAME = r"\p{Lu}[\p{L}.'’_-]{0,30}(?: [\p{Lu}\d#][\p{L}\d.'’_-]{0,30}){0,2}"
 _BRACKETED_NAME = regex.compile(rf"\[{_NAME}\](?=\s*[¿¡\"'“«]?\p{{L}})")  # or a sound, such as "[Laughter]"
 _LABEL = regex.compile(rf"(?<=(?:^|[\n\])])[\s>–—-]{{0,9}})({_NAME}|SPEAKER_\d+)(?: ?[(\[][^\n()\[\]]*[)\]])? ?:(?!\S)")
@@ -89,7 +92,7 @@ def voice_of(token: Token) -> str | None:
 
 
 def labels_in(text: str) -> list[str]:
-    """What may name a speaker. Only one in capitals surely does, since a sentence may open with "Remember:"."""
+    """What may name a speaker. Only one in capitals or after `>>` surely does, unlike "Remember:"."""
     return [match[1] for match in _LABEL.finditer(_without_direction(text))]
 
 
@@ -177,20 +180,28 @@ def _spans(text: str, labels: Collection[str]) -> Iterator[tuple[Kind, int, int]
     def paint(kind: Kind, start: int, stop: int) -> None:
         kinds[start:stop] = [kind] * (stop - start)
 
-    if notes:  # a song may have begun in an earlier cue, or go on in the next
-        is_closing = len(notes) == 1 and not text[notes[0].end() :].strip()
-        paint("lyric", 0 if is_closing else notes[0].start(), len(text) if len(notes) % 2 else notes[-1].end())
-    for match in _SOUND.finditer(text):
+    def paint_brackets(match: regex.Match[str]) -> None:
         paint("mark", *match.span())
         if match[0] not in labels:
             paint("sound", match.start() + 1, match.end() - 1)
+
+    if notes:  # a song may have begun in an earlier cue, or go on in the next
+        is_closing = len(notes) == 1 and not text[notes[0].end() :].strip()
+        paint("lyric", 0 if is_closing else notes[0].start(), len(text) if len(notes) % 2 else notes[-1].end())
+    for match in (
+        *_SOUND.finditer(text),
+        *(aside for aside in _SHORT_ASIDE.finditer(text) if has_word_for_sound(aside[0])),
+    ):
+        paint_brackets(match)
     for match in (*notes, *_ELLIPSIS.finditer(text)):
         paint("mark", *match.span())
     for match in _TURN.finditer(text):
         paint("turn", *match.span())
     for match in _LABEL.finditer(text):
-        if match[1].isupper() or match[1] in labels:
+        if match[1].isupper() or match[1] in labels or text.endswith((">>", ">> "), 0, match.start()):
             paint("label", *match.span())
+            if manner := _MANNER.search(text, *match.span()):
+                paint_brackets(manner)
     for at, character in enumerate(text):
         if character.isspace() and kinds[at] != "label":
             kinds[at] = "line" if character == "\n" else "space"

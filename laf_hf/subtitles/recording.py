@@ -20,6 +20,8 @@ from laf_hf.text.words import join_words
 # In milliseconds.
 _BORROWED = 150  # that a cue can count on from its neighbours, who may need their time too
 _PAUSE = 1000  # that a cue should not span
+_SILENCE = 300
+_SLOWEST = 2  # times its sentence's pace, at which a first word is said
 # Costs, as in `breaks.py`.
 _A_CUE = 9.0
 _CUT = 1.6  # times that of a line break in the same place
@@ -172,6 +174,18 @@ def _turns(words: Sequence[Caption]) -> list[int]:
     return [index for (_, before), (index, speaker) in pairwise(named) if speaker != before]
 
 
+def _starts(words: Sequence[Caption]) -> Iterator[float]:
+    """A recogniser may count the breath before a sentence to its first word, which then seems to last very long."""
+    for _, sentence in groupby(words, lambda word: word.sentence):
+        first, *rest = sentence
+        if len(rest) > 2 and not any(map(str.isdigit, first.text)):
+            pace = (rest[-1].end - rest[0].start) / (cell_len(join_words(rest)) + 1)
+            yield max(first.start, first.end - _SLOWEST * pace * (cell_len(first.text) + 1))
+        else:
+            yield first.start
+        yield from (word.start for word in rest)
+
+
 class _Cutter:
     """Finds the cuts that cost least over a whole talk.
 
@@ -182,7 +196,7 @@ class _Cutter:
     def __init__(self, words: Sequence[Caption], growth: Sequence[Mapping[str, float]] = ()) -> None:
         self._words = words
         self._layout = Layout(words, words[0].lang if words else "")
-        self._starts = list(accumulate((round(1000 * word.start) for word in words), max))
+        self._starts = list(accumulate((round(1000 * start) for start in _starts(words)), max))
         self._ends = [max(start, round(1000 * word.end)) for start, word in zip(self._starts, words, strict=True)]
         self._opens = [True, *(first.sentence != second.sentence for first, second in pairwise(words)), True]
         self._turns = set(_turns(words))
@@ -213,7 +227,9 @@ class _Cutter:
         first, stop = part.start, part.stop
         opening = next(at for at in range(first, -1, -1) if self._opens[at])
         reading = [_reading_time(self._words[part]), self._needed(first, stop, self._other_pace)]
-        return Speech(self._starts[first], self._ends[stop - 1], self._starts[opening], first == opening, reading)
+        start = self._starts[first]
+        follows_silence = first > 0 and start - self._ends[first - 1] >= _SILENCE
+        return Speech(start, self._ends[stop - 1], self._starts[opening], first == opening, reading, follows_silence)
 
     def _cost(self, first: int, stop: int) -> float:
         layout = self._layout

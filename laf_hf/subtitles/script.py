@@ -18,6 +18,7 @@ _ROLLS_WITHIN = 150  # milliseconds from one cue's end to the start of one that 
 _PAUSE = 1000  # milliseconds
 _ALSO_IN_A_SENTENCE = {"Sie", "Ihnen", "Ihr", "Ihre", "Will", "May"}  # with their capitals
 DOTS = ("...", "…")
+STOPS = ".,;:!?…。，"
 _BREAKS_OFF = (*DOTS, "-", "–", "—")
 
 
@@ -42,7 +43,13 @@ class Word:
 
     @property
     def timed(self) -> TimedWord:
-        return TimedWord(" " * (not self.joined) + self.token.text, self.start, self.end, self.speaker)
+        is_stop = self.joined and not self.token.text.strip(STOPS)
+        return TimedWord(" " * (not self.joined) + self.token.text, self.start, self.end, self.speaker, is_stop)
+
+    def is_stop_of(self, word: "Word") -> bool:
+        """Whether it is only punctuation, which a sound parts from that word."""
+        is_beside = (self.cue, self.line) == (word.cue, word.line) and self.run > word.run + 1  # two brackets
+        return is_beside and not self.token.text.strip(STOPS)
 
 
 @dataclass
@@ -61,8 +68,8 @@ class Script:
     repeats: dict[Token, Token] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, file: SubtitleFile) -> "Script":
-        labels = speakers_labels([plain(subtitle.text, file.syntax) for subtitle in file.subtitles])
+    def of(cls, file: SubtitleFile, lang: str | None = None) -> "Script":
+        labels = speakers_labels([plain(subtitle.text, file.syntax) for subtitle in file.subtitles], lang)
         tokens = [tokens_of(subtitle.text, file.syntax, labels) for subtitle in file.subtitles]
         script = cls(file, tokens, repeats=_repeats(file.subtitles, tokens))
         for index, subtitle in enumerate(file.subtitles):
@@ -88,6 +95,7 @@ class Script:
                 stretch = open_stretches[word.token.kind] = []
             if stretch and (stretch[-1].cue, stretch[-1].line) != (word.cue, word.line):
                 word.joined = has_unspaced(stretch[-1].token.text[-1]) and has_unspaced(word.token.text[0])
+            word.joined |= bool(stretch) and word.is_stop_of(stretch[-1])
             stretch.append(word)
         yield from open_stretches.values()
 
@@ -171,7 +179,7 @@ def _words(tokens: Sequence[Token], index: int, subtitle: Subtitle) -> Iterator[
             run += 1
             line += token.kind == "line"
             opening.update(WORDS if token.kind == "turn" else ("sound", "lyric") if token.kind == "mark" else ())
-            speaker = token.text if token.kind == "label" else voice_of(token) or speaker
+            speaker = (token.text.rstrip(" :") if token.kind == "label" else voice_of(token)) or speaker
         joined = token.kind in WORDS or (joined and token.kind == "tag")
 
 

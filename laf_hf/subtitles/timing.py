@@ -10,7 +10,8 @@ from laf_hf.subtitles.style import GAP, LONGEST, SHORTEST
 
 # In milliseconds.
 _MOST_SHIFT = 500  # of a cue's start from its speech
-_LATE_OPENING = 150  # the same for one that opens a sentence, unless the one before would be too short
+_LATE_OPENING = 200  # the same for one that opens a sentence, unless the one before would be too short
+_MOST_LEAD = 150  # by which a cue may come before speech that follows a silence
 _SHIFTS = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1, 10)
 LONG_ENOUGH = 1000  # for a word or two, if there is time
 _LEAST_SHOWN = 250
@@ -29,6 +30,7 @@ class Speech(NamedTuple):
     Args:
         sentence_start: That of its first word's sentence. No cue comes before it.
         reading: The time that it takes to read in each language, the source's first.
+        follows_silence: A viewer then hears how early or late it is.
     """
 
     start: int
@@ -36,6 +38,7 @@ class Speech(NamedTuple):
     sentence_start: int
     opens_sentence: bool
     reading: Sequence[int]
+    follows_silence: bool = False
 
 
 def cue_times(cues: Sequence[Speech]) -> list[tuple[int, int]]:
@@ -71,6 +74,7 @@ def _starts(cues: Sequence[Speech]) -> list[int]:
 def _cost_of_shift(cue: Speech, starts: np.ndarray) -> np.ndarray:
     late = starts - cue.start
     cost = _A_SECOND_OF_SHIFT * abs(late) / 1000 + _OPENS_TOO_LATE * (cue.opens_sentence & (late > _LATE_OPENING))
+    cost += _OPENS_TOO_LATE * (cue.follows_silence & (late < -_MOST_LEAD))
     return np.where(starts < cue.sentence_start, np.inf, cost)
 
 

@@ -19,7 +19,7 @@ from laf_hf.streaming.work import Work, run_together
 from laf_hf.subtitles.breaks import Layout, Place, shares
 from laf_hf.subtitles.files import SubtitleFile
 from laf_hf.subtitles.markup import WORDS, Token
-from laf_hf.subtitles.script import DOTS, Script, Word
+from laf_hf.subtitles.script import DOTS, STOPS, Script, Word
 from laf_hf.text.notices import Notice
 from laf_hf.text.punctuation import ends_in_full_stop, is_punctuated
 from laf_hf.text.words import SourceWord
@@ -51,7 +51,7 @@ class FileTranslator:
     report: Callable[[list[Notice], int], None]
 
     def translate(self, file: SubtitleFile) -> SubtitleFile:
-        script = Script.of(file)
+        script = Script.of(file, self.runtime.languages[0])
         return file.with_texts(self.texts(script, self.sentences(script)))
 
     def sentences(self, script: Script) -> list[Sentence]:
@@ -126,7 +126,10 @@ def _like_source(words: list[Shown], sentence: Sentence) -> list[Shown]:
 
 def _placed(words: list[Shown], source: list[Word], script: Script, lang: str) -> dict[Token, list[Shown]]:
     """What takes the place of each word of the source."""
-    runs = [list(run) for _, run in groupby(source, lambda word: (word.cue, word.run))]
+    # The stop of "I agree [inaudible]." stays where it is, and stands for the translation's.
+    stops = {word: stop for word, stop in pairwise(source) if stop.is_stop_of(word)}
+    said = (word for word in source if word not in stops.values())
+    runs = [list(run) for _, run in groupby(said, lambda word: (word.cue, word.run))]
     lines = [(run[0].cue, run[0].line) for run in runs]
     places = []
     for run, line, following in zip(runs, lines, [*lines[1:], None], strict=True):
@@ -145,6 +148,8 @@ def _placed(words: list[Shown], source: list[Word], script: Script, lang: str) -
             dots = next(filter(run[-1].token.text.endswith, DOTS), None)
             if dots and part and run is not runs[-1] and not ends_in_full_stop(part[-1].text):  # the cue goes on
                 part = [*part[:-1], part[-1]._replace(text=part[-1].text.rstrip(",") + dots)]
+            if part and run[-1] in stops:
+                part = [*part[:-1], part[-1]._replace(text=part[-1].text.rstrip(STOPS) or part[-1].text)]
             # They are spread over the run, since a rolling caption may repeat only some of it.
             bounds = pairwise(-(-at * len(part) // len(run)) for at in range(len(run) + 1))
             placed |= {word.token: part[start:stop] for word, (start, stop) in zip(run, bounds, strict=True)}

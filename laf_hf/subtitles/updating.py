@@ -22,7 +22,7 @@ def update(
     if last and on_disk and (last.source, last.settings) == (source.text, settings):
         translation, is_new = on_disk, not path.exists()
     else:
-        script = Script.of(source)
+        script = Script.of(source, translator.runtime.languages[0])
         sentences = translator.sentences(script)
         kept = _kept(script, sentences, last, on_disk, translator, settings) if last and on_disk else {}
         new = translator.texts(script, [sentence for sentence in sentences if sentence.words[0].cue not in kept])
@@ -45,7 +45,7 @@ def _kept(
     settings: str,
 ) -> dict[int, tuple[str, str]]:
     """For each cue that needs no new translation, the model's text and the one on disk."""
-    old = Script.of(SubtitleFile.parse(last.source))
+    old = Script.of(SubtitleFile.parse(last.source), translator.runtime.languages[0])
     if old.repeats or script.repeats:  # every cue hangs together with the next
         return {}
     unedited, edited = (_texts_by_cue(old.file, file) for file in (SubtitleFile.parse(last.text), on_disk))

@@ -64,7 +64,7 @@ SRT = """0
 00:00:03.000 --> 00:00:04.000
 
 00:00:05,000 --> 00:00:06,000
-ADA (leise): «zwei» «drei»
+ADA («fünf»): «zwei» «drei»
 ♪ «vier» ♪
 
 9
@@ -134,6 +134,14 @@ def test_every_character_but_the_words_stays(laf, tmp_path, name, marked, encodi
         ),
         (["[Laughter] Thank you.", "[Alba] Sit.", "[James] No."], ["Thank you.", "Laughter", "Sit.", "No."]),
         (["[Alba Sighs] Fine.", "[Beifall] Danke."], ["Alba Sighs", "Fine.", "Beifall", "Danke."]),
+        (
+            ["[Door Closes] It is me.", "[Crash] Oh.", "[Baker] No."],
+            ["Door Closes", "It is me.", "Oh.", "Crash", "No."],
+        ),
+        (["[Faith] Go."] * 3, ["Go."] * 3),
+        (["MAN (whispering): Be quiet.", "JOHN (V.O.): No."], ["Be quiet.", "whispering", "No."]),
+        ([">> Mary Green: I do not [inaudible] agree."], ["I do not agree.", "inaudible"]),
+        (["We wanted (Laughter) a boat."], ["We wanted a boat.", "Laughter"]),
         (["[Rain] Come in.", "[Rain]"], ["Rain", "Come in.", "Rain"]),
         (["It is <i>Ti</i>tanic &amp; more."], ["It is Titanic & more."]),
     ],
@@ -148,6 +156,20 @@ def test_a_sentence_is_shared_out_at_its_phrases_and_not_after_an_article(transl
         lambda _: "When we came, the house of the old lady was quite empty.",
     )
     assert texts[0] == "When we came," and texts[1].startswith("the house") and not texts[1].endswith(" the")
+
+
+def test_a_sound_stays_in_its_place_and_parts_no_name(translate):
+    texts, _ = translate(as_srt("MAN (whispering): We wanted (Laughter) a boat."))
+    assert texts == ["MAN (*whispering):\n*We *wanted (*Laughter) *a *boat."]
+    [text], _ = translate(
+        as_srt("Mary Green, (sighs) go."), lambda said: "Du, Mary Green." if "go" in said else "seufzt"
+    )
+    assert "Mary Green" in text
+
+
+def test_a_stop_after_a_sound_stays_and_takes_no_word_with_it(translate):
+    texts, _ = translate(as_srt("I agree [inaudible].", "It sank (Laughter), then."))
+    assert texts == ["*I *agree [*inaudible].", "*It *sank (*Laughter), *then."]
 
 
 def test_a_short_translation_leaves_no_cue_and_no_line_empty(translate):

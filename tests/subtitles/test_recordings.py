@@ -1,6 +1,7 @@
 """The cues that are made for a recording, held to the style guide."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -84,7 +85,7 @@ def test_at_an_easy_pace_no_rule_is_broken_and_sentences_start_with_the_speech(i
     for number, pair in enumerate(TALK):
         first = next(word for word in captions if word.sentence == number)
         cue = next(cue for cue in cues if cue.lines[0].startswith(pair[side][:11]))
-        assert 0 <= round(cue.start / 1000 - first.start, 2) <= 0.15
+        assert 0 <= round(cue.start / 1000 - first.start, 2) <= 0.2
     assert any(cue.lines[-1].endswith(("month,", "geschlossen,")) for cue in cues)
 
 
@@ -103,7 +104,22 @@ def test_a_pause_gives_time_to_a_long_translation_two_cues_before_it():
 
 def test_a_sentence_is_not_put_off_for_a_translation_that_cannot_be_read_anyway():
     times = cue_times([Speech(0, 2000, 0, True, [1500, 4000]), Speech(2000, 4000, 2000, True, [1500, 1500])])
-    assert times[0][0] == 0 and 2000 <= times[1][0] <= 2150
+    assert times[0][0] == 0 and 2000 <= times[1][0] <= 2200
+
+
+def test_a_cue_does_not_come_early_into_a_silence():
+    cues = [
+        Speech(0, 1000, 0, True, [900]),
+        Speech(3000, 5000, 0, False, [2500], True),
+        Speech(5000, 6000, 5000, True, [900]),
+    ]
+    assert cue_times(cues)[1][0] >= 2850
+
+
+def test_a_breath_that_is_counted_to_the_first_word_does_not_bring_its_cue_forward():
+    first, *rest = spoken([("Use only one model for it.", "")])
+    [cue] = cues_in([replace(first, start=first.start - 0.9), *rest], "en")
+    assert abs(cue.start / 1000 - first.start) < 0.35
 
 
 def test_no_cue_stays_over_a_pause():
