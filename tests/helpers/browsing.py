@@ -10,6 +10,15 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+# Each new window would draw its own controls and start a spare renderer, which took two thirds of a page's CPU time.
+# The flag takes the place of Playwright's, so the names after the first six are those that it turns off.
+_UNUSED = """SpareRendererForSitePerProcess WebUIOmniboxPopup PreloadTopChromeWebUI WebUIOmniboxAimPopup
+    InitialWebUI WebUIReloadButton AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose
+    HttpsUpgrades HttpsFirstBalancedModeAutoEnable LensOverlay MediaRouter PaintHolding
+    SuppressFullscreenFromUnfocusedView ThirdPartyStoragePartitioning
+    AvoidCorsURLLoaderRestartOnRedirect TcpPortRandomizationWin OptimizationHints
+    NetworkTimeServiceQuerying AimEnabled PreconnectToSearch""".split()
+LEAN = ["--disable-gpu", "--disable-software-rasterizer", f"--disable-features={','.join(_UNUSED)}"]
 PHONE = {"width": 390, "height": 844}
 # Pauses before a retry or a poll pass five times as fast. The longer times, after which a page gives up, stay.
 HURRY = """for (const name of ["setTimeout", "setInterval"]) { const real = window[name];
@@ -22,13 +31,13 @@ def chromium(*flags):
     if CHROMIUM is None:
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=list(flags))
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*LEAN, *flags])
 
 
 @contextmanager
 def visited(browser, server, path="", script="", **options):
     """Fails if the page throws, or asks for anything from elsewhere."""
-    with browser.new_context(**options) as context:
+    with browser.new_context(reduced_motion="reduce", **options) as context:
         page, problems = context.new_page(), []
         page.on("pageerror", lambda error: problems.append(error))
         page.on(

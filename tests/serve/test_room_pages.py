@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import redis
 from helpers import tones, toy
-from helpers.browsing import CHROMIUM, PHONE, Line, newest_is_in_view, says, shows, visited
+from helpers.browsing import CHROMIUM, LEAN, PHONE, Line, newest_is_in_view, says, shows, visited
 from helpers.meetings import meeting
 from helpers.serving import ask, free_port, redis_server, served, until
 from playwright.sync_api import expect
@@ -268,7 +268,7 @@ def test_the_sound_of_another_tab_is_captioned_and_after_next_talk_belongs_to_th
     with (
         browser.browser_type.launch(
             executable_path=CHROMIUM,
-            args=["--auto-select-tab-capture-source-by-title=Stage"],
+            args=[*LEAN, "--auto-select-tab-capture-source-by-title=Stage"],
             ignore_default_args=["--mute-audio"],
         ) as plain,
         visited(plain, server, "/speak") as page,
