@@ -13,10 +13,10 @@ from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.instances import instance_of
 from laf_hf.evaluation.scores import score
 from laf_hf.source.options import Options
+from laf_hf.streaming.batches import run_together
 from laf_hf.streaming.lines import Translation, translate_line
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
-from laf_hf.streaming.work import run_together
 from laf_hf.text.files import read_lines
 from laf_hf.text.glossary import Glossary, uses
 

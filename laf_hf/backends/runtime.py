@@ -70,6 +70,10 @@ class Runtime(ABC):
         """One that will serve many streams for long, and so is worth more to set up."""
         return self.backend()
 
+    def backend_pair(self) -> list[AnyBackend]:
+        """Two that get through much text sooner than one, if each has a thread. Or none."""
+        return []
+
     def retargeted(self, spec: ModelSpec) -> Self:
         """A runtime on the same weights, for a spec that asks for another target language."""
         return type(self)(self.model, spec)

@@ -23,6 +23,7 @@ from laf_hf.policies.selection import PolicyChoice, head_threshold, policy_name,
 MAX_BEAMS = 64
 _NEAR_THE_LAST = 2  # units
 _LONGEST_IDLE_DRAFT = 4
+_TOKENS_BETWEEN_LOOKS = 4
 
 
 def check_beams(num_beams: int) -> None:
@@ -64,6 +65,11 @@ class Settings:
             raise InputError("the policy needs 'text', and generate() has only ids: use Translator")
         if "similarity" in self.policy.needs and self.ending is None:
             raise InputError("the policy needs to tokenise its ending, and generate() cannot: use Translator")
+
+    @property
+    def has_users_code(self) -> bool:
+        """That may keep state, and so must not be called from two threads."""
+        return bool(self.processors) or type(self.policy).__module__ != WaitK.__module__
 
     @classmethod
     def of(
@@ -179,6 +185,16 @@ class Sentence:
     def is_forced(self) -> bool:
         """The next token is given: it is part of the prefix, or it ends the translation of an empty source."""
         return len(self.target.tokens) < len(self._prefix) or (self.source.finished and not self.source.ids)
+
+    @property
+    def is_finishing(self) -> bool:
+        """The source has ended, so all that is left is to take the model's tokens until the last."""
+        return self.phase is Phase.DRAFTING and self.source.finished and self.awaited is None
+
+    @property
+    def goes_on_unwatched(self) -> bool:
+        """Its owner has nothing to do before the next step. A finishing sentence is looked at only now and then."""
+        return self.is_finishing and len(self.target.tokens) % _TOKENS_BETWEEN_LOOKS > 0
 
     @property
     def room(self) -> int:
@@ -337,7 +353,6 @@ class Sentence:
             # No policy is asked from here on, so nothing is computed for one.
             self.asks = frozenset()
             self.needs = Needs(self.keeps_attention, False, self.needs.stop_threshold)
-            self.target.stop_asking()
         self.phase = Phase.DRAFTING if self.source.finished or self.target.draft else Phase.ASKING
 
     def _ask_policy(self) -> None:
@@ -417,20 +432,23 @@ class Sentence:
     def _close_unit(self, peek: Proposal | None = None, peek_ends: bool = False) -> None:
         """The open unit is whole: let the policy decide."""
         read = self.source.units
+        if self.source.finished:  # there is nothing to decide, so the unit needs no description
+            self.target.commit_unit(self.source.chunks, read)
+            self.phase = Phase.DRAFTING
+            return
         risk = None
         if "risk" in self.asks:
             risk = self.risk(risk_signals(self.target, peek, peek_ends, read, self.lag))
         self.target.close_unit(peek.boundary if peek else 1.0, read, risk)
-        is_open = not self.source.finished
-        action = self.policy.decide(self._progress()) if is_open else Action.WRITE
+        action = self.policy.decide(self._progress())
         writes = action is Action.WRITE or action is Action.WRITE_FIRST
-        if writes and is_open and self._words_waiting:
+        if writes and self._words_waiting:
             # It drafts on all the same, since a policy may count how many READs a unit has outlasted.
             action = Action.DRAFT if len(self.target.draft) < _LONGEST_IDLE_DRAFT else Action.READ
         if action is Action.WRITE or action is Action.WRITE_FIRST:
             held = self.target.draft[1:] if action is Action.WRITE_FIRST else ()
             self.target.commit(self.source.chunks, read, held=held)
-            self.phase = Phase.ASKING if is_open and not held else Phase.DRAFTING
+            self.phase = Phase.DRAFTING if held else Phase.ASKING
         elif action is Action.READ:
             self._drop_draft()
         elif action is Action.DRAFT:

@@ -155,9 +155,10 @@ class Target:
         self.draft = held
         self.open_unit = []
 
-    def stop_asking(self) -> None:
-        """The source has ended, so no policy will see another unit."""
-        self._needs = ()
+    def commit_unit(self, chunks: int, units_read: int) -> None:
+        """Commit the draft and the open unit, which is whole."""
+        self.commit(chunks, units_read)
+        self.written += 1
 
     def _signal(self, need: str, boundary: float, units_read: int) -> Any:
         """The field of `Unit` that has this name."""

@@ -20,11 +20,12 @@ from laf_hf.evaluation.sweep import begin_setting, logged
 from laf_hf.outputs import write_whole
 from laf_hf.policies.base import Policy
 from laf_hf.policies.selection import setting_name
+from laf_hf.streaming.batches import run_together
 from laf_hf.streaming.captions import Word
 from laf_hf.streaming.lines import Translation, word_by_word
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
-from laf_hf.streaming.work import Work, run_together
+from laf_hf.streaming.work import Work
 from laf_hf.text.literals import lost_numbers
 from laf_hf.text.punctuation import as_recognised
 from laf_hf.text.scripts import runs_on, split_words

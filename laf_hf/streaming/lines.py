@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import length_hint
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.errors import at_place
 from laf_hf.source.options import Options
+from laf_hf.streaming.batches import Job, run_sorted
 from laf_hf.streaming.captions import Word, words_in
 from laf_hf.streaming.part import Part
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
-from laf_hf.streaming.work import Work, run_sorted
+from laf_hf.streaming.work import Work
 from laf_hf.text.notices import Notice, of_one_line
 from laf_hf.text.words import SourceWord, join_words
 
@@ -117,6 +119,9 @@ def translate_lines(
     true_length: bool = False,
 ) -> Iterator[DecodedLine]:
     """In batches, lazily and in order. The lines before a refused one are still yielded."""
-    decoder = LineDecoder(runtime, Engine(runtime.backend()), settings, options, true_length)
-    works = ((length_hint(line), decoder.decode(line, number)) for number, line in enumerate(lines, first_number))
-    return run_sorted(decoder.engine, works)
+
+    def decode(line: str, number: int, engine: Engine) -> Work[DecodedLine]:
+        return LineDecoder(runtime, engine, settings, options, true_length).decode(line, number)
+
+    jobs = (Job(length_hint(line), partial(decode, line, number)) for number, line in enumerate(lines, first_number))
+    return run_sorted(runtime, jobs, may_use_threads=not settings.has_users_code)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from laf_hf.backends.base import Context
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
-from laf_hf.decoding.sentence import Phase, Sentence
+from laf_hf.decoding.sentence import Sentence
 from laf_hf.streaming import coverage, guards
 from laf_hf.streaming.measures import with_measures_kept
 from laf_hf.streaming.part import Part, TargetWord
@@ -24,7 +24,6 @@ from laf_hf.text.words import join_words
 
 _NO_TERMS = Glossary()
 _RETRIES = 3  # for each source word
-_STEPS_BETWEEN_LOOKS = 4
 _LONGEST_ENDING = 2  # letters
 _OPENING = 4  # words
 _TRIALS = 8  # of another word in a copy of the source, for each sentence
@@ -255,9 +254,8 @@ def _decoding(part: Part, stops_at_loop: bool) -> Work[None]:
     """A loop would run on to the bound on output, only to be taken back. So it is stopped soon after it shows."""
     sentence = part.sentence
 
-    def look(step: int) -> None:
-        is_due = not step % _STEPS_BETWEEN_LOOKS and sentence.source.finished
-        if is_due and sentence.phase is Phase.DRAFTING and (stop := guards.end_of_loop(part)):
+    def look() -> None:
+        if stop := guards.end_of_loop(part):
             sentence.stop(stop)
 
     return decoding(sentence, look if stops_at_loop else None)

@@ -9,6 +9,7 @@ from laf_hf.backends.runtime import Runtime
 from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.reader import Reader
 from laf_hf.decoding.sentence import Sentence, Settings
+from laf_hf.policies.builtin import Full
 from laf_hf.source.ends import covers_unanswered, is_missed_end
 from laf_hf.source.options import Options
 from laf_hf.source.stream import Passage
@@ -182,6 +183,8 @@ class TargetStream:
         if (review := self._review) is None:
             return []
         part = review.part
+        if type(self.settings.policy) is Full and not passage.ends and not part.sentence.read():
+            return []  # nothing can have been written, so there is nothing to review
         review.read(self.options.glossary, is_open=not passage.ends)
         part.sentence.inform(Context(self._earlier, review.terms), passage.waiting, passage.came_together)
         new = yield from review.new_words(self.engine, may_break_off)

@@ -13,9 +13,10 @@ from laf_hf.decoding.engine import Engine
 from laf_hf.decoding.sentence import Settings
 from laf_hf.source.options import Options
 from laf_hf.source.stream import Heard, SourceStream, Start, passages_of
+from laf_hf.streaming.batches import run_together
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
-from laf_hf.streaming.work import Work, run_together
+from laf_hf.streaming.work import Work
 from laf_hf.subtitles.breaks import Layout, Place, shares
 from laf_hf.subtitles.files import SubtitleFile
 from laf_hf.subtitles.markup import WORDS, Token

@@ -16,6 +16,7 @@ from helpers.originals import ALONE
 from laf_hf import InputError, Translator
 from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.native.passes import Passes
+from laf_hf.backends.onnx.attention import CacheByHead, cache_feed
 from laf_hf.backends.onnx.float_graph import FloatGraph
 from laf_hf.backends.onnx.graph import BoundProgram, Graph, Int8Graph
 from laf_hf.backends.onnx.passes import GraphPasses
@@ -76,6 +77,25 @@ def test_the_graph_is_each_converted_network(agree, pretrained, name):
     agree(translator, ENGLISH, SETTINGS[:2])
 
 
+@pytest.mark.parametrize("settings", [{"d_model": 32, "gated_future": True}, {"d_model": 24}], ids=str)
+def test_a_step_attends_in_the_cache_and_never_to_memory_that_it_has_not_written(agree, settings, monkeypatch):
+    def poisoned(cache, capacity):
+        allocate(cache, capacity)
+        cache.array.fill(np.nan)
+
+    def feeding(*arguments):
+        feed, tables = cache_feed(*arguments)
+        ways.update(feed.get("source_in_place", ()))
+        return feed, tables
+
+    ways = set()
+    allocate = CacheByHead._allocate
+    monkeypatch.setattr(CacheByHead, "_allocate", poisoned)
+    monkeypatch.setattr("laf_hf.backends.onnx.passes.cache_feed", feeding)
+    agree(toy.translator(**settings, attention_heads=4), GERMAN, [{"wait_k": 1}, {"policy": "align-att"}])
+    assert ways == ({True, False} if settings["d_model"] == 32 else {False})  # the kernel takes no head of width 6
+
+
 def test_a_causal_graph_reads_a_task_prefix(agree, pretrained):
     translator = originals.converted(pretrained("t5"))
     translator.config.encoder = "causal"
@@ -117,7 +137,9 @@ def test_a_program_updates_in_place_and_its_results_outlive_later_runs():
     table = graph.node("ScatterND", graph.input("table", 2), [[1]], graph.input("new", 2))
     call = BoundProgram(graph.program([graph.node("Neg", table)], {"table": table}))
     memory = np.zeros((1, 1, 2), dtype=np.float32)
-    results = [call({"new": np.float32([[value]])}, {"table": memory}, [(2, 1)])[0] for value in (1, 2, 3)]
+    results = [
+        call({"new": np.float32([[value]])}, {"table": memory.reshape(2, 1)}, [(2, 1)])[0] for value in (1, 2, 3)
+    ]
     assert [result.ravel().tolist() for result in results] == [[0, -1], [0, -2], [0, -3]]
     assert memory.ravel().tolist() == [0, 3]
 
@@ -202,6 +224,6 @@ def test_a_network_that_no_graph_supports_is_tried_once_and_its_weights_are_not_
 def test_a_program_keeps_weights_of_its_own():
     graph = Graph()
     table = torch.ones(64, 64)
-    program = graph.program([graph.node("Gather", table, graph.input("rows", 1, integers=True))])
+    program = graph.program([graph.node("Gather", table, graph.input("rows", 1, dtype=np.int64))])
     table.zero_()
     assert program({"rows": np.arange(64)})[0].all()

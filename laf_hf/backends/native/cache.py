@@ -13,7 +13,7 @@ _GROUP_TOKENS = 256  # enough for efficient matrix products, and few enough that
 WORTH_OF_A_PASS = 12  # tokens that take as long as one more reading of the weights
 _FIRST_CAPACITY = 128
 _FIRST_FILLER = 32
-_RESERVED_AT_ONCE = 16
+_RESERVED_AT_ONCE = 16  # a multiple of the blocks in which a graph copies keys
 
 
 def long_tensor(values: Any, device: torch.device) -> Tensor:
@@ -91,7 +91,10 @@ class KeyValueCache:
         """Overwrite a slot with one of `origin`, which may be this cache."""
         length = origin._reserved[origin_slot]
         self.reserve([slot], length)
-        self.array[slot, :length] = origin.array[origin_slot, :length]
+        self.array[slot, :length] = origin.array[origin_slot, :length].reshape(length, *self.array.shape[2:])
+
+    def has_reserved(self, slot: int, length: int) -> bool:
+        return self._reserved[slot] >= length
 
     def reserve(self, slots: Iterable[int], length: int) -> None:
         if short := [slot for slot in slots if self._reserved[slot] < length]:
@@ -118,7 +121,8 @@ class KeyValueCache:
     def write(self, slots: Any, positions: Any, new: Any) -> None:
         """Put new [..., 2D] at slots [...] and positions [...], which must be reserved. They are arrays or tensors."""
         if isinstance(self.array, np.ndarray) and new.dtype in (np.float32, torch.float32):
-            self.array[np.asarray(slots), np.asarray(positions)] = np.asarray(new)
+            entries = np.asarray(new).reshape(*new.shape[:-1], *self.array.shape[2:])
+            self.array[np.asarray(slots), np.asarray(positions)] = entries
         else:
             self.data[slots, positions] = new.to(self.data.dtype)
 

@@ -7,7 +7,7 @@ import torch
 
 from laf_hf.backends.base import Needs, Source
 from laf_hf.backends.native.cache import KeyValueCache, long_tensor
-from laf_hf.backends.native.passes import Batch, Decoded, Passes, SourceView, cache_updates, self_attention_caches
+from laf_hf.backends.native.passes import Batch, Decoded, Passes, SourceView, cache_updates
 from laf_hf.backends.native.source import SourceCache
 from laf_hf.nn.monotonic import MonotonicMemory, Stops, Walk
 from laf_hf.nn.transformer import StackOptions
@@ -21,9 +21,8 @@ class Decoder:
         self.passes = passes
         self.network = passes.network
         self.source = source
-        weight = self.network.embed_tokens.weight
-        self.device = weight.device
-        self.pasts = self_attention_caches(self.network.decoder, slots, weight)
+        self.device = self.network.embed_tokens.weight.device
+        self.pasts = passes.self_attention_caches(self.network.decoder, slots)
         self.caches = list(self.pasts)
         self.gates = list(self.network.future(0)[1])
 

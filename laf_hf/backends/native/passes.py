@@ -1,6 +1,6 @@
 """The network's layers run over caches. This is the part of decoding that other kernels can replace."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,13 +58,6 @@ def mask_bias(counts: np.ndarray, size: int) -> np.ndarray:
     return np.where(np.arange(size) < counts[..., None], np.float32(0), np.float32(-np.inf))
 
 
-def self_attention_caches(layers: Iterable[Layer], slots: int, like: Tensor) -> list[KeyValueCache]:
-    def zeros(width: int, length: int) -> Tensor:
-        return like.new_zeros(length, width)
-
-    return [KeyValueCache(slots, partial(zeros, layer.self_attention.key_value.out_features)) for layer in layers]
-
-
 def cache_updates(pasts: Sequence[KeyValueCache], slots: Slots, positions: Tensor, mask: Tensor) -> list[Any]:
     """Each layer's `update_cache`, for tokens at positions [B, T] with this self-attention mask."""
     return [partial(past.write_and_read, slots, positions, mask.shape[-1]) for past in pasts]
@@ -87,6 +80,17 @@ class Passes:
         self._given = given
         self._device = network.embed_tokens.weight.device
         self._dtype = network.embed_tokens.weight.dtype
+
+    def new_cache(self, slots: int, fill: Callable[[int], Tensor], heads: int) -> KeyValueCache:
+        """A cache in the layout that these passes read."""
+        return KeyValueCache(slots, fill)
+
+    def self_attention_caches(self, layers: Iterable[Layer], slots: int) -> list[KeyValueCache]:
+        def zeros(width: int, length: int) -> Tensor:
+            return torch.zeros(length, width, device=self._device, dtype=self._dtype)
+
+        attentions = [layer.self_attention for layer in layers]
+        return [self.new_cache(slots, partial(zeros, item.key_value.out_features), item.heads) for item in attentions]
 
     def encode(self, batch: Batch, sizes: list[int], pasts: Sequence[KeyValueCache]) -> tuple[Any, list[Any]]:
         """Returns the encoder's states [B, T, D], and each decoder layer's projection of them, [B, T, 2D].

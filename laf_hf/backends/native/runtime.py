@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 
-from laf_hf.backends.base import Backend
+from laf_hf.backends.base import AnyBackend, Backend
 from laf_hf.backends.language_tags import FAMILIES, language_pair
 from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.onnx.float_graph import FloatGraph, graph_passes
@@ -65,6 +65,11 @@ class NativeRuntime(Runtime):
     def shared_backend(self) -> Backend:
         """It is worth a graph even for a model that the user has built."""
         return self._backend(self._graph or self._shared_graph, logging.INFO)
+
+    def backend_pair(self) -> list[AnyBackend]:
+        if self._int8 is None or (programs := self._int8.for_two) is None:
+            return []
+        return [NativeBackend(self.model, graph_passes()(self.model.model, programs)) for _ in range(2)]
 
     def retargeted(self, spec: ModelSpec) -> Self:
         pair = language_pair(spec)

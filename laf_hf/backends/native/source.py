@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from laf_hf.backends.base import Source
-from laf_hf.backends.native.cache import KeyValueCache, length_buckets, padded
-from laf_hf.backends.native.passes import Batch, Passes, self_attention_caches
+from laf_hf.backends.native.cache import length_buckets, padded
+from laf_hf.backends.native.passes import Batch, Passes
 
 _LONGEST_UNPADDED = 8  # tokens
 
@@ -45,9 +45,11 @@ class SourceCache:
         self._causal = config.encoder == "causal"
         self._task = config.source_prefix_ids
         self._eos = config.eos_token_id
-        self.encoder_caches = self_attention_caches(network.encoder if self._causal else [], slots, weight)
+        self.encoder_caches = passes.self_attention_caches(network.encoder if self._causal else [], slots)
         self._state_sums = np.zeros((slots, network.width), dtype=np.float32)
-        self.caches = [KeyValueCache(slots, partial(future, layer)) for layer in network.decoder]
+        self.caches = [
+            passes.new_cache(slots, partial(future, layer), layer.cross_attention.heads) for layer in network.decoder
+        ]
         self._encoded: dict[int, list[int]] = {}  # what a bidirectional encoder last saw of each slot
         self._reuses = not (self._causal or config.attends_to_future)
         self.delays, self.read_keys, self.all_keys = (np.zeros(slots, dtype=np.int64) for _ in range(3))

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from tempfile import TemporaryFile
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 QUANTIZATIONS = ("int8",)
 _MOST_WEIGHTS = 400_000_000  # a graph holds a second copy of them, and gains less on a larger model
+_ALIGNMENT = 64  # bytes
 
 Made = TypeVar("Made")
 
@@ -82,15 +84,25 @@ class FloatGraph:
             return self._made
 
 
-def move_to_disk(network: nn.Module) -> None:
-    """The weights stay as they are, but take memory only while they are read. With no room for them, nothing moves."""
-    weights = list(network.parameters())
+def on_disk(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Copies that take memory only while they are read. With no room for those, the arrays themselves."""
     with suppress(OSError), TemporaryFile() as file:
-        file.writelines(weight.detach().contiguous().numpy().data for weight in weights)
+        starts = []
+        for array in arrays:
+            starts.append(file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR))
+            file.write(np.ascontiguousarray(array).data)
         file.flush()
-        mapped = np.memmap(file, dtype=np.float32, mode="c")
-        for weight, part in zip(weights, np.split(mapped, np.cumsum(list(map(torch.numel, weights)))), strict=False):
-            weight.data = torch.from_numpy(part).view(weight.shape)
+        if arrays:
+            mapped = np.memmap(file, mode="c")
+            return [np.ndarray(a.shape, a.dtype, mapped, start) for a, start in zip(arrays, starts, strict=True)]
+    return arrays
+
+
+def move_to_disk(network: nn.Module) -> None:
+    """The weights stay as they are."""
+    weights = list(network.parameters())
+    for weight, array in zip(weights, on_disk([weight.detach().numpy() for weight in weights]), strict=True):
+        weight.data = torch.from_numpy(array)
     _return_freed_memory()
 
 

@@ -1,5 +1,7 @@
 """Writing an ONNX graph, with its matrix products in floats or in 8-bit integers."""
 
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,11 @@ from torch import Tensor
 
 Feed = dict[str, np.ndarray]
 
+WITH_WEIGHTS = (True, False, False, True)  # an attention's outputs, less the two of a cache of its own
 _OPSET = 23
 _IR_VERSION = 11
 _AFTER_SOFTMAX = {"qk_matmul_output_mode": 3}
-_RUNTIME_OPS = {"FusedMatMul", "MatMulIntegerToFloat"}
+_RUNTIME_OPS = {"FusedMatMul", "GroupQueryAttention", "MatMulIntegerToFloat"}
 # An idle thread stays awake through the Python between two passes, since waking it is slow. It must not stay for much
 # longer: each program has threads of its own, and the next one needs the cores.
 _SPIN_MICROSECONDS = 400
@@ -34,6 +37,29 @@ class Program(NamedTuple):
         return self.session.run(self.outputs, feed)
 
 
+class Blueprint(NamedTuple):
+    """All that a program is made from. The runtime copies `weights` from here, and not by way of protobuf."""
+
+    model: bytes
+    weights: Feed
+    outputs: list[str]
+    updates: dict[str, str]
+
+    def program(self, threads: int | None = None) -> Program:
+        """By default it runs on as many threads as torch does."""
+        options = onnxruntime.SessionOptions()
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self.weights.values()))
+        if values:
+            options.add_external_initializers(list(self.weights), values)
+        options.intra_op_num_threads = threads or torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
+        options.log_severity_level = 3
+        options.enable_mem_pattern = False  # it plans memory anew for each shape, and shapes seldom come twice
+        session = onnxruntime.InferenceSession(self.model, options, providers=["CPUExecutionProvider"])
+        session.disable_fallback()
+        return Program(session, self.outputs, self.updates)
+
+
 class BoundProgram:
     """Calls a program from one thread, with tables that stay bound from call to call."""
 
@@ -43,14 +69,14 @@ class BoundProgram:
         self._tables: Feed = {}
 
     def __call__(self, feed: Feed, tables: Feed, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
-        """A table is [slots, capacity, 2D], and the program sees it as [entries, D]. `shapes`: the outputs'."""
+        """`shapes` are those of the outputs."""
         binding = self._binding
         program = self._program
         for name, array in tables.items():
             if self._tables.get(name) is not array:
-                binding.bind_cpu_input(name, rows := array.reshape(-1, array.shape[-1] // 2))
+                binding.bind_cpu_input(name, array)
                 if name in program.updates:
-                    binding.bind_output(program.updates[name], "cpu", 0, np.float32, rows.shape, rows.ctypes.data)
+                    binding.bind_output(program.updates[name], "cpu", 0, np.float32, array.shape, array.ctypes.data)
                 self._tables[name] = array
         feed = {name: np.ascontiguousarray(array) for name, array in feed.items()}  # and alive until the run has ended
         for name, array in feed.items():
@@ -67,25 +93,38 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []
+        self._numbers = count()
         self._inputs: list[Any] = []
         self._constants: list[Any] = []
-        self._weights: Feed = {}  # large constants. The runtime copies them from here, and not by way of protobuf
+        self._weights: Feed = {}  # large constants
 
-    def input(self, name: str, rank: int, width: int | None = None, integers: bool = False) -> str:
+    def input(self, name: str, rank: int, width: int | None = None, dtype: Any = np.float32) -> str:
         """`width` is the last dimension. Without it, ONNX infers a wrong one for an attention's output."""
-        kind = TensorProto.INT64 if integers else TensorProto.FLOAT
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._inputs.append(helper.make_tensor_value_info(name, kind, [*[None] * (rank - 1), width]))
         return name
 
     def node(self, operator: str, *arguments: Any, **attributes: Any) -> str:
         return self.nodes(operator, 1, *arguments, **attributes)[0]
 
-    def nodes(self, operator: str, results: int, *arguments: Any, **attributes: Any) -> list[str]:
+    def nodes(self, operator: str, results: int | Sequence[bool], *arguments: Any, **attributes: Any) -> list[str]:
+        """`results` counts the outputs, or says of each whether it is wanted."""
         names = [argument if isinstance(argument, str) else self._constant(argument) for argument in arguments]
-        outputs = [f"{operator}_{len(self._nodes)}_{index}" for index in range(results)]
+        wanted = [True] * results if isinstance(results, int) else results
+        outputs = [f"{operator}_{next(self._numbers)}" if is_wanted else "" for is_wanted in wanted]
         domain = "com.microsoft" if operator in _RUNTIME_OPS else None
         self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
-        return outputs
+        return list(filter(None, outputs))
+
+    def either(self, condition: str, if_true: Callable[[], list[str]], if_false: Callable[[], list[str]]) -> list[str]:
+        """Each function adds nodes and names their results. Only those of one are run."""
+        branches = {}
+        for name, add_nodes in (("then_branch", if_true), ("else_branch", if_false)):
+            start = len(self._nodes)
+            results = [helper.make_tensor_value_info(result, TensorProto.FLOAT, None) for result in add_nodes()]
+            branches[name] = helper.make_graph(self._nodes[start:], name, [], results)
+            del self._nodes[start:]
+        return self.nodes("If", len(results), condition, **branches)
 
     def factor(self, values: str) -> Any:
         """Values [..., D] as `product` takes them."""
@@ -106,39 +145,33 @@ class Graph:
     def attention(
         self, heads: int, scale: float, queries: str, keys: str, values: str, bias: str, gives_weights: bool = False
     ) -> list[str]:
-        """Queries [B, T, D], keys and values [B, K, D] to the context [B, T, D], and the weights [B, H, T, K]."""
+        """Queries [B, T, D], keys and values [B, K, D] to the context [B, T, D], and the weights [B, H, T, K].
+
+        All three may have their heads apart instead, as in [B, H, T, D / H]. Then the context has too.
+        """
         settings = {"q_num_heads": heads, "kv_num_heads": heads, "scale": float(scale)}
         if not gives_weights:
             return self.nodes("Attention", 1, queries, keys, values, bias, **settings)
-        context, *_, weights = self.nodes("Attention", 4, queries, keys, values, bias, **settings, **_AFTER_SOFTMAX)
-        self._nodes[-1].output[1:3] = "", ""  # a cache of its own
-        return [context, weights]
+        return self.nodes("Attention", WITH_WEIGHTS, queries, keys, values, bias, **settings, **_AFTER_SOFTMAX)
 
     def logits(self, states: str, sizes: Tensor, weight: Tensor, bias: Tensor | None) -> str:
         """States [N, D], whose channels are about as large as sizes [D], to logits [N, V] up to a shift of each row."""
         return self.affine(self.factor(states), weight, bias)
 
     def program(self, outputs: list[str], updates: dict[str, str] | None = None) -> Program:
-        """It runs on as many threads as torch does. Each input in `updates` is overwritten by the value named there."""
+        return self.blueprint(outputs, updates).program()
+
+    def blueprint(self, outputs: list[str], updates: dict[str, str] | None = None) -> Blueprint:
+        """Each input in `updates` is overwritten by the value named there. The graph gives its weights away."""
         updates = updates or {}
         names = [*outputs, *updates.values()]
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
         graph = helper.make_graph(self._nodes, "pass", self._inputs, results, self._constants)
         operators = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operators).SerializeToString()
-        options = onnxruntime.SessionOptions()
         weights = self._weights
-        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
-        if weights:
-            options.add_external_initializers(list(weights), values)
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
-        options.log_severity_level = 3
-        options.enable_mem_pattern = False  # it plans memory anew for each shape, and shapes seldom come twice
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        session.disable_fallback()
-        weights.clear()
-        return Program(session, outputs, updates)
+        self._weights = {}
+        return Blueprint(model, weights, outputs, updates)
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, Tensor):

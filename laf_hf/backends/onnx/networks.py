@@ -1,30 +1,17 @@
 """`nn.layers.Layer` once more, as a graph, and the networks made of it. The tests hold each to its twin in torch."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from laf_hf.backends.onnx.graph import Graph, Program
+from laf_hf.backends.onnx.attention import CachedAttention
+from laf_hf.backends.onnx.graph import Blueprint, Graph, Program
 from laf_hf.configuration_laf import Backbone
 from laf_hf.errors import InputError
 from laf_hf.nn.layers import Layer
 from laf_hf.nn.transformer import Transformer
-
-
-class CacheNames(NamedTuple):
-    """The names of a cache and of where to read it. A cache is a table [entries, D] of keys and values in turn.
-
-    Args:
-        keys, values: [B, K], the entries that each sentence sees.
-        places: For self-attention, [B, T, 2, 1], the entries that the new keys and values go to.
-    """
-
-    table: str
-    keys: str
-    values: str
-    places: str = ""
 
 
 class LayerWriter:
@@ -32,27 +19,32 @@ class LayerWriter:
 
     def __init__(self, graph: Graph, backbone: Backbone) -> None:
         self.graph = graph
+        self.updates: dict[str, str] = {}  # for `Graph.blueprint`
         self._backbone = backbone
 
-    def self_attention(self, layer: Layer, states: str, bias: str, past: CacheNames | None) -> tuple[str, str]:
-        """Returns the new states, and the table of `past` with their keys and values in it."""
-        node = self.graph.node
+    def self_attention(self, layer: Layer, number: int, states: str, bias: str, past: CachedAttention | None) -> str:
         attention = layer.self_attention
-        width = layer.self_attention.query.out_features
         inputs = self.graph.factor(self._enter(layer.self_norm, states))
         projected = self.linear(inputs, attention.query, attention.key_value)
+        queries, keys, values = self.graph.nodes("Split", 3, projected, axis=2, num_outputs=3)
         if past is None:
-            table = ""
-            (queries, keys, values) = self.graph.nodes("Split", 3, projected, axis=2, num_outputs=3)
+            [context] = self.graph.attention(attention.heads, attention.scale, queries, keys, values, bias)
         else:
-            queries, pairs = self.graph.nodes("Split", 2, projected, [width, 2 * width], axis=2)
-            table = node("ScatterND", past.table, past.places, node("Reshape", pairs, [0, 0, 2, width]))
-            keys, values = node("Gather", table, past.keys), node("Gather", table, past.values)
-        [context] = self.graph.attention(attention.heads, attention.scale, queries, keys, values, bias)
-        return self._leave(layer.self_norm, states, self.linear(self.graph.factor(context), attention.output)), table
+            tables = past.tables(number)
+            written = past.written(tables, keys, values)
+            self.updates.update(zip(tables, written, strict=True))
+            [context] = past.attend(queries, written, [bias])
+        return self._leave(layer.self_norm, states, self.linear(self.graph.factor(context), attention.output))
 
     def cross_attention(
-        self, layer: Layer, states: str, source: CacheNames, biases: list[str], gate: Tensor | None, aligns: bool
+        self,
+        layer: Layer,
+        number: int,
+        states: str,
+        source: CachedAttention,
+        biases: list[str],
+        gate: Tensor | None,
+        aligns: bool,
     ) -> list[str]:
         """Eq. 9. Returns the new states, and if it `aligns` the weights [B, H, T, J] ungated.
 
@@ -62,11 +54,9 @@ class LayerWriter:
         node = self.graph.node
         attention = layer.cross_attention
         queries = self.linear(self.graph.factor(self._enter(layer.cross_norm, states)), attention.query)
-        keys, values = node("Gather", source.table, source.keys), node("Gather", source.table, source.values)
-        attend = partial(self.graph.attention, attention.heads, attention.scale, queries, keys, values)
-        context, *weights = attend(biases[0], aligns)
+        context, *weights = source.attend(queries, source.tables(number), biases, aligns)
         if gate is not None:
-            [shut] = attend(biases[1])
+            shut, *weights = weights
             shares = gate.repeat_interleave(attention.query.out_features // attention.heads)
             context = node("Add", shut, node("Mul", node("Sub", context, shut), shares))
         update = self.linear(self.graph.factor(context), attention.output)
@@ -115,41 +105,41 @@ class LayerWriter:
         return self.norm(norm, states) if self._backbone.post_norm else states
 
 
-def encoder_program(graph: Graph, network: Transformer) -> Program:
+def encoder_blueprint(graph: Graph, network: Transformer) -> Blueprint:
     """Gives the states [B, T, D], and each decoder layer's projection of them."""
     writer = LayerWriter(graph, network.config.architecture)
     bias = graph.input("bias", 4)
-    updates = {}
     states = writer.norm(network.encoder_input_norm, graph.input("states", 3, network.width))
-    count = len(network.encoder)
-    pasts = _cache_inputs(graph, "past", network.encoder) if network.config.encoder == "causal" else [None] * count
-    for layer, past in zip(network.encoder, pasts, strict=True):
-        states, table = writer.self_attention(layer, states, bias, past)
-        states = writer.feed_forward(layer, states)
-        if past is not None:
-            updates[past.table] = table
+    past = None
+    if network.config.encoder == "causal":
+        past = CachedAttention(graph, "past", network.encoder[0].self_attention, is_written=True)
+    for number, layer in enumerate(network.encoder):
+        states = writer.feed_forward(layer, writer.self_attention(layer, number, states, bias, past))
     states = writer.norm(network.encoder_norm, states)
     inputs = graph.factor(states)
     projections = [writer.linear(inputs, layer.cross_attention.key_value) for layer in network.decoder]
-    return graph.program([states, *projections], updates)
+    return graph.blueprint([states, *projections], writer.updates)
 
 
-def decoder_program(graph: Graph, network: Transformer) -> Program:
+def decoder_blueprint(graph: Graph, network: Transformer) -> Blueprint:
     """Gives the asked logits [N, V] and states [N, D], and the aligning layer's attention [B, 1, T, J]."""
     writer = LayerWriter(graph, network.config.architecture)
     bias = graph.input("bias", 4)
-    updates = {}
     states = writer.norm(network.decoder_input_norm, graph.input("states", 3, network.width))
     layers = network.decoder
     gates = network.future(0)[1]
     weights = list[str]()
     biases = [graph.input(name, 4) for name in ("source_bias", "read_bias")[: 1 + (gates[0] is not None)]]
-    caches = _cache_inputs(graph, "past", layers), _cache_inputs(graph, "source", layers)
-    for index, (layer, past, source, gate) in enumerate(zip(layers, *caches, gates, strict=True)):
-        states, updates[past.table] = writer.self_attention(layer, states, bias, past)
-        states, *found = writer.cross_attention(layer, states, source, biases, gate, index == network.aligning_layer)
+    past = CachedAttention(graph, "past", layers[0].self_attention, is_written=True)
+    source = CachedAttention(graph, "source", layers[0].cross_attention, is_written=False)
+    for number, (layer, gate) in enumerate(zip(layers, gates, strict=True)):
+        states = writer.self_attention(layer, number, states, bias, past)
+        aligns = number == network.aligning_layer
+        states, *found = writer.cross_attention(layer, number, states, source, biases, gate, aligns)
         if layer is layers[-1]:  # what is left concerns no other position
-            states = graph.node("Gather", graph.node("Flatten", states, axis=2), graph.input("asked", 1, integers=True))
+            states = graph.node(
+                "Gather", graph.node("Flatten", states, axis=2), graph.input("asked", 1, dtype=np.int64)
+            )
         states = writer.feed_forward(layer, states)
         weights = weights + found
     outputs = states = writer.norm(network.decoder_norm, states)
@@ -160,14 +150,7 @@ def decoder_program(graph: Graph, network: Transformer) -> Program:
     logits = graph.logits(outputs, sizes, network.output_weight, network.output_bias)
     # The shape stays as it is. ONNX infers a size of 0 for the keys, and would refuse any other.
     mean = graph.node("Reshape", graph.node("ReduceMean", *weights, [1]), graph.node("Shape", biases[0]))
-    return graph.program([logits, states, mean], updates)
-
-
-def _cache_inputs(graph: Graph, kind: str, layers: Any) -> list[CacheNames]:
-    width = layers[0].self_attention.query.out_features
-    parts = ("keys", "values", "places") if kind == "past" else ("keys", "values")
-    indices = [graph.input(f"{kind}_{part}", 4 if part == "places" else 2, integers=True) for part in parts]
-    return [CacheNames(graph.input(f"{kind}_{layer}", 2, width), *indices) for layer in range(len(layers))]
+    return graph.blueprint([logits, states, mean], writer.updates)
 
 
 @torch.no_grad()
@@ -178,10 +161,10 @@ def punctuator_program(bert: Any, output: nn.Linear) -> Program:
     tables = bert.embeddings
     writer = LayerWriter(graph, Backbone(activation=config.hidden_act))
     node = graph.node
-    ids = graph.input("ids", 2, integers=True)
+    ids = graph.input("ids", 2, dtype=np.int64)
     bias = graph.input("bias", 4)
     by_position = tables.position_embeddings.weight + tables.token_type_embeddings.weight[0]
-    positions = node("Gather", by_position, graph.input("positions", 1, integers=True))
+    positions = node("Gather", by_position, graph.input("positions", 1, dtype=np.int64))
     states = writer.norm(tables.LayerNorm, node("Add", node("Gather", tables.word_embeddings.weight, ids), positions))
     heads = config.num_attention_heads
     scale = (config.hidden_size / config.num_attention_heads) ** -0.5

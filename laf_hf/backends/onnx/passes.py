@@ -1,25 +1,27 @@
 """`Passes` with each stack as one call to ONNX Runtime. The caches stay ours, and it uses them in place."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from laf_hf.backends.base import as_array
 from laf_hf.backends.native.cache import KeyValueCache
 from laf_hf.backends.native.passes import Batch, Decoded, Passes, SourceView, mask_bias
-from laf_hf.backends.onnx.graph import BoundProgram, Feed, Graph, Int8Graph, Program
-from laf_hf.backends.onnx.networks import decoder_program, encoder_program
+from laf_hf.backends.onnx.attention import CacheByHead, cache_feed, in_blocks
+from laf_hf.backends.onnx.float_graph import on_disk
+from laf_hf.backends.onnx.graph import Blueprint, BoundProgram, Feed, Graph, Int8Graph, Program
+from laf_hf.backends.onnx.networks import decoder_blueprint, encoder_blueprint
 from laf_hf.errors import InputError
 from laf_hf.nn.layers import Positions
 from laf_hf.nn.transformer import Transformer
 
 _FIRST_SIZE = 64
-_KEY_AND_VALUE = np.array([[0], [1]])
-# Sentences times width. A layer copies the keys that it attends to, and so many of them stay in the CPU's cache.
-_BATCH_CHANNELS = 32 * 512
+_BATCH_CHANNELS = 64 * 512  # sentences times width. More would only take memory
 
 
 class EmbeddingTables:
@@ -61,11 +63,25 @@ class EmbeddingTables:
             self._by_distance = self._positions.mask(everything, torch.tensor([[size]]))[0, :, 0].contiguous().numpy()
 
 
-class Programs(NamedTuple):
-    """They hold the layers' weights as they were when compiled. Any number of backends may share them."""
+@dataclass
+class Programs:
+    """They hold the layers' weights as they were when compiled. Any number of backends may share them.
+
+    Args:
+        blueprints: Theirs, if they are worth making again for two backends that run at the same time.
+    """
 
     decoder: Program
     encoder: Program
+    blueprints: Sequence[Blueprint] = ()
+
+    @cached_property
+    def for_two(self) -> "Programs | None":
+        """Each caller's thread works too. With more threads than cores, all would wait for the one that has none."""
+        if not self.blueprints or (threads := torch.get_num_threads() - 1) < 1:
+            return None
+        decoder, encoder = self.blueprints
+        return Programs(decoder.program(threads), encoder.program(threads))
 
 
 class GraphPasses(Passes):
@@ -96,7 +112,17 @@ class GraphPasses(Passes):
             if not type(module).__module__.startswith(("laf_hf.", "torch.", "transformers.")):
                 raise InputError(f"int8 and the graph do not support your own class {type(module).__name__}")
         kind = Int8Graph if int8 else Graph
-        return Programs(decoder_program(kind(), network), encoder_program(kind(), network))
+        programs = []
+        kept = []
+        for write in (decoder_blueprint, encoder_blueprint):
+            blueprint = write(kind(), network)
+            programs.append(blueprint.program())
+            if int8:  # beside products in floats Python takes little time, and a second copy takes much memory
+                kept.append(_on_disk(blueprint))
+        return Programs(programs[0], programs[1], kept)
+
+    def new_cache(self, slots: int, fill: Callable[[int], Tensor], heads: int) -> KeyValueCache:
+        return CacheByHead(slots, fill, heads)
 
     def encode(
         self, batch: Batch, sizes: list[int], pasts: Sequence[KeyValueCache]
@@ -113,15 +139,16 @@ class GraphPasses(Passes):
         self, batch: Batch, pasts: Sequence[KeyValueCache], source: SourceView, asked: list[int], align: bool
     ) -> Decoded:
         feed, tables = _stack_feed(self._target, batch, batch.positions + 1, pasts)
-        size = max(source.lengths.tolist())
+        size = in_blocks(max(source.lengths.tolist()))
         tokens = batch.ids.shape[1]
-        _add_caches(feed, tables, "source", source.caches, batch.slots, source.lengths, size)
+        more, source_tables = cache_feed("source", source.caches, batch.slots, source.lengths, batch.positions, False)
+        feed |= more
         feed["source_bias"] = mask_bias(source.lengths[:, None, None], size).repeat(tokens, 2)
         if source.gates[0] is not None:
             feed["read_bias"] = mask_bias(source.read[:, None, None], size).repeat(tokens, 2)
         feed["asked"] = np.array(asked, dtype=np.int64)
         shapes = [(len(asked), self._vocabulary), (len(asked), self._width), feed["source_bias"].shape]
-        logits, states, weights = self._decoder(feed, tables, shapes)
+        logits, states, weights = self._decoder(feed, tables | source_tables, shapes)
         return Decoded(torch.from_numpy(logits), states, weights.reshape(-1, size)[asked] if align else None)
 
     def length_logits(self, mean_states: np.ndarray) -> np.ndarray:
@@ -130,30 +157,16 @@ class GraphPasses(Passes):
         return (as_array(head.output.weight) @ np.tanh(as_array(head.hidden.weight) @ mean_states[..., None]))[..., 0]
 
 
+def _on_disk(blueprint: Blueprint) -> Blueprint:
+    weights = blueprint.weights
+    return blueprint._replace(weights=dict(zip(weights, on_disk(list(weights.values())), strict=True)))
+
+
 def _stack_feed(
     inputs: EmbeddingTables, batch: Batch, seen: np.ndarray, pasts: Sequence[KeyValueCache]
 ) -> tuple[Feed, Feed]:
     """The feed and the tables of a stack in which each token attends to the first `seen` [B, T] positions."""
-    size = batch.ids.shape[1] if not pasts else max(seen[:, -1].tolist())
+    size = batch.ids.shape[1] if not pasts else in_blocks(max(seen[:, -1].tolist()))
     states, bias = inputs(batch.ids, batch.positions, mask_bias(seen[:, None], size))
-    feed = {"states": states, "bias": bias}
-    tables = Feed()
-    if pasts:
-        firsts = _add_caches(feed, tables, "past", pasts, batch.slots, seen[:, -1], size)
-        feed["past_places"] = (firsts + 2 * batch.positions)[..., None, None] + _KEY_AND_VALUE
-    return feed, tables
-
-
-def _add_caches(
-    feed: Feed, tables: Feed, kind: str, caches: Sequence[KeyValueCache], slots: list[int], seen: np.ndarray, size: int
-) -> np.ndarray:
-    """Add the tables, and `size` entries for each slot, of which it sees `seen` [B]. Returns its first, [B, 1]."""
-    for layer, cache in enumerate(caches):
-        cache.reserve(slots, size)
-        tables[f"{kind}_{layer}"] = cache.array
-    firsts = np.array(slots)[:, None] * (2 * caches[0].array.shape[1])
-    positions = np.arange(size)
-    # A hidden position reads the slot's first, which is in the CPU's cache, and not memory that nobody needs.
-    feed[f"{kind}_keys"] = keys = firsts + 2 * positions * (positions < seen[:, None])
-    feed[f"{kind}_values"] = keys + 1
-    return firsts
+    feed, tables = cache_feed("past", pasts, batch.slots, seen[:, -1], batch.positions, True) if pasts else ({}, {})
+    return feed | {"states": states, "bias": bias}, tables

@@ -16,9 +16,10 @@ from laf_hf.evaluation.instances import Instance, instance_of
 from laf_hf.nn.attention_maps import recording
 from laf_hf.policies.base import Policy
 from laf_hf.source.options import MODEL_ALONE
+from laf_hf.streaming.batches import run_together
 from laf_hf.streaming.lines import LineDecoder
 from laf_hf.streaming.part import Part, SourceWords
-from laf_hf.streaming.work import Work, run_together
+from laf_hf.streaming.work import Work
 from laf_hf.translator import Translator
 
 

@@ -62,7 +62,7 @@ def encoder_program(graph: Graph, model: Any) -> Program:
     for layer in (encoder.conv1, encoder.conv2):
         weights = layer.weight.float(), layer.bias.float()
         states = node("Gelu", node("Conv", states, *weights, strides=layer.stride, pads=[1, 1]))
-    states = node("Gather", node("Transpose", node("Squeeze", states, [0])), graph.input("rows", 1, integers=True))
+    states = node("Gather", node("Transpose", node("Squeeze", states, [0])), graph.input("rows", 1, dtype=np.int64))
     states = node("Add", states, graph.input("positions", 2))
     bias = graph.input("audio_bias", 1)
     for layer in encoder.layers:
@@ -109,7 +109,7 @@ def decoder_program(graph: Graph, model: Any, aligning_heads: list[list[int]]) -
             aligning.append(node("Gather", scores, np.array(heads)))
         states = writer.attend(attention, states, scores, graph.input(f"audio_{2 * number + 1}", 3))
         states = writer.feed_forward(layer, states)
-    states = writer.norm(decoder.layer_norm, node("Gather", states, graph.input("asked", 1, integers=True)))
+    states = writer.norm(decoder.layer_norm, node("Gather", states, graph.input("asked", 1, dtype=np.int64)))
     sizes = torch.stack(list(decoder.layer_norm.parameters())).float().norm(dim=0)  # of its gain and its bias
     logits = graph.logits(states, sizes, model.get_output_embeddings().weight.float(), None)
     return graph.program([logits, node("Concat", *aligning, axis=0), *past])

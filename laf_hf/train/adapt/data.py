@@ -18,7 +18,8 @@ from laf_hf.decoding.search import Constraints
 from laf_hf.decoding.sentence import Sentence, Settings
 from laf_hf.errors import InputError
 from laf_hf.policies import Full, Learned
-from laf_hf.streaming.work import Work, decoding, run_together
+from laf_hf.streaming.batches import run_together
+from laf_hf.streaming.work import Work, decoding
 from laf_hf.text.files import read_lines
 from laf_hf.text.punctuation import ends_sentence, opens_sentence
 from laf_hf.text.words import WordCodec
