@@ -75,4 +75,4 @@ def test_an_interruption_stops_the_other_batch(quantised, monkeypatch):
     monkeypatch.setattr(Engine, "step", step)
     with pytest.raises(KeyboardInterrupt):
         quantised.translate(LINES[:32])
-    assert len(others) <= 4  # a finishing sentence is looked at every few tokens
+    assert sum(others) <= 4  # a finishing sentence is looked at every few tokens

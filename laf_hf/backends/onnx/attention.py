@@ -122,7 +122,8 @@ def cache_feed(
         tables.update(zip(_table_names(kind, layer), cache.tables, strict=True))
     count, heads, capacity, width = caches[0].tables[0].shape
     numbers = np.array(slots)
-    feed = {"slots": numbers, "size": np.int32([size]), "none": np.empty((count, 0, heads * width), dtype=np.float32)}
+    feed: Feed = {"slots": numbers, "size": np.array([size], dtype=np.int32)}
+    feed["none"] = np.empty((count, 0, heads * width), dtype=np.float32)  # no new keys: they are in the cache
     in_place = positions.shape[1] == 1 and len(set(slots)) == len(slots) and not width % _HEAD_MULTIPLE
     feed["in_place"] = np.array([in_place := in_place and 4 * len(slots) >= count])
     if in_place:

@@ -45,3 +45,8 @@ def padded(mel: np.ndarray, columns: int) -> np.ndarray:
     """With silence, which is the lowest value that a spectrogram [1, mels, columns] can have."""
     missing = max(0, min(columns, COLUMNS) - mel.shape[-1])
     return np.pad(mel[..., :COLUMNS], ((0, 0), (0, 0), (0, missing)), constant_values=max(mel.max() - 2, -1.5))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)

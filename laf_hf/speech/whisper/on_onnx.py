@@ -11,7 +11,7 @@ import numpy as np
 
 from laf_hf.backends.onnx.graph import Feed, Graph, Int8Graph
 from laf_hf.speech.whisper.alignment import token_starts
-from laf_hf.speech.whisper.network import BASE, COLUMNS, POSITIONS, SMALL, Alignment, padded
+from laf_hf.speech.whisper.network import BASE, COLUMNS, POSITIONS, SMALL, Alignment, padded, softmax
 from laf_hf.speech.whisper.programs import decoder_program, encoder_program
 
 _ENGLISH_VOCABULARY = 51_864
@@ -73,7 +73,7 @@ class OnnxNetwork:
         return {f"audio_{number}": array for number, array in enumerate(found)} | bias
 
     def detect(self, audio: Feed) -> tuple[str, float]:
-        probabilities = _softmax(self.next_logits(audio, [self._start])[self._languages])
+        probabilities = softmax(self.next_logits(audio, [self._start])[self._languages])
         likeliest = self._languages[probabilities.argmax()]
         return self._tokenizer.convert_ids_to_tokens(likeliest), float(probabilities.max())
 
@@ -87,7 +87,7 @@ class OnnxNetwork:
         if len(given) >= POSITIONS:
             return [], 0.0
         logits, _, past = self._pass(audio, given, [given.index(self._start), -1], self._no_past)
-        no_speech = float(_softmax(logits[0])[self._no_speech])
+        no_speech = float(softmax(logits[0])[self._no_speech])
         if not prefix:
             logits[-1, self._never_first] = -np.inf
         tokens: list[int] = []
@@ -103,8 +103,8 @@ class OnnxNetwork:
         # The position before a token predicts it, and so attends to its sound.
         asked = range(len(start), len(start) + len(tokens))
         logits, scores, _ = self._pass(audio, [*start, self._no_times, *tokens, self._end], asked, self._no_past)
-        probabilities = _softmax(logits[:, : self._end])[range(len(tokens)), tokens]
-        weights = _softmax(scores[..., : columns // 2])
+        probabilities = softmax(logits[:, : self._end])[range(len(tokens)), tokens]
+        weights = softmax(scores[..., : columns // 2])
         return Alignment(probabilities, token_starts(weights, slice(len(start), -1)))
 
     def _pass(self, audio: Feed, tokens: list[int], asked: Sequence[int], past: list[np.ndarray]) -> _Pass:
@@ -131,8 +131,3 @@ def sampled_window(spoken: int) -> tuple[np.ndarray, np.ndarray]:
     between = first + (stop - first) * np.linspace(0, 1, _SAMPLED + 1) ** 2
     edges = np.unique([*range(first), *between.round().astype(int), *range(stop, states + 1)])
     return (edges[:-1] + edges[1:]) // 2, np.diff(edges)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)

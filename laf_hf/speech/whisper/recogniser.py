@@ -13,7 +13,7 @@ from laf_hf.speech.guesses import Guess, letters, likely_terms, with_terms, with
 from laf_hf.speech.listener import Pace, WindowListener
 from laf_hf.speech.recogniser import DEFAULT_ASR, RATE
 from laf_hf.speech.whisper.loading import is_whisper, load_whisper
-from laf_hf.speech.whisper.network import POSITIONS, SMALL, Network
+from laf_hf.speech.whisper.network import POSITIONS, SMALL, Network, softmax
 from laf_hf.text.languages import base_code
 from laf_hf.text.scripts import has_unspaced, split_words
 
@@ -84,8 +84,7 @@ class Whisper:
         states = self._states(audio)
         for context, least in _MUSIC.items():
             logits = self._network.next_logits(states, self._prompt(language or "en", (), context))
-            odds = np.exp(logits - logits.max())
-            if odds[self._notes].sum() < least * odds.sum():
+            if softmax(logits)[self._notes].sum() < least:
                 return False
         return True
 
