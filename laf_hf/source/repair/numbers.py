@@ -52,6 +52,13 @@ _PERIODS = frozenset(
 _BEFORE_ONLY_A_YEAR = _PERIODS | frozenset("in during throughout fiscal calendar fy early late mid".split())
 _PARTS_OF_A_YEAR = _PERIODS | frozenset("beginning start middle end half rest remainder months quarters".split())
 _BEFORE_NO_PRICE = frozenset("since until till before after".split())
+_BEFORE_NO_TIME = frozenset("for of the our their its a versus over with".split())
+_AFTER_A_TIME = frozenset(
+    "tonight today tomorrow yesterday this sharp hours pm local utc gmt cet train flight bus ferry show".split()
+)
+_PRICE_ENDINGS = (49, 50, 90, 95, 99)
+_BEFORE_AN_AMOUNT = frozenset("cost costs costing pay pays paying paid price score won lost room number".split())
+_ROUGHLY = frozenset("about around roughly approximately maybe like some probably was is".split())
 _PLURAL = re.compile(r"\w{2,}[^sui'’]s|people|men|women|children|million|billion|basis")
 _SMALL = 10  # below which a number of one word stays a word, as in "no one"
 _LONGEST = 16  # words
@@ -223,15 +230,24 @@ def _bound(words: list[SourceWord], following: list[str]) -> list[SourceWord]:
 
 
 def _is_year(first: int, second: int, before: Sequence[str], after: str) -> bool:
-    """Whether two English numbers in a row can only be a year. `before` has two words."""
+    """Whether two English numbers in a row are a year. `before` has two words.
+
+    Nearly all are, from 1921 on. So there it takes a sign of a time, a price or a range to keep them apart.
+    """
     if first not in _CENTURIES or is_unit(after) or _LARGE.fullmatch(after):
         return False
     is_rough = second == first + 1 < 20 or (first < second <= 3 * first and not second % 5)
     if is_rough and (first < 19 or _PLURAL.fullmatch(after)):
         return False
-    if before[1] == "of":
-        return before[0] in _PARTS_OF_A_YEAR
-    return before[1] in _BEFORE_ONLY_A_YEAR or (before[1] in _BEFORE_NO_PRICE and second >= 60)
+    if before[1] in _BEFORE_ONLY_A_YEAR or (before[1] == "of" and before[0] in _PARTS_OF_A_YEAR):
+        return True
+    if before[1] in _BEFORE_NO_PRICE and second >= 60:
+        return True
+    is_round = not second % 5
+    may_be_time = second < 60 and (after in _AFTER_A_TIME or (is_round and before[1] not in _BEFORE_NO_TIME))
+    may_be_price = second in _PRICE_ENDINGS or not _BEFORE_AN_AMOUNT.isdisjoint(before) or before[1] == "at"
+    may_be_range = 0 < second - first <= 2 and (first < 20 or before[1] in _ROUGHLY)
+    return (first, second) > (19, 20) and not (may_be_time or may_be_price or may_be_range)
 
 
 def _may_be_inside(last: str, one: str, other: str) -> bool:
