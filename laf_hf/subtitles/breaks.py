@@ -22,6 +22,8 @@ _TOO_WIDE = 2.0  # for each column
 _ADRIFT = 0.4  # for each column by which a share ends away from where its source does
 _ALIKE = 6.0  # what it is worth that a share begins or ends as its source does
 _PARTED_NAME = 20.0  # which the source has in one place
+_ALIGNED = 60.0  # what it is worth that the words in italics, say, translate those that were
+_STANDS_FOR = 0.7  # of the highest attention on them, from which a word does
 _REACH = 8  # words by which a share's end may be adrift
 
 _CONJUNCTIONS = {
@@ -140,12 +142,14 @@ class Place(NamedTuple):
         lines: How many it may fill. It is 0 for a part of a line.
         ends_line: Otherwise only a tag parts it from the next place.
         readable: The columns that can be read while it is shown.
+        attention: For each word of the translation, the share of its attention that lies here, if that is known.
     """
 
     words: Sequence[str]
     lines: int
     ends_line: bool = True
     readable: float = inf
+    attention: Sequence[float] = ()
 
 
 def shares(words: Sequence[Spaced], places: Sequence[Place], lang: str) -> list[slice]:
@@ -182,7 +186,11 @@ def _fit(layout: Layout, start: int, stop: int, place: Place) -> float:
     if place.lines == 2:
         excess = max(0.0, layout.width(start, stop) / place.readable - 1)
         return layout.line_break(start, stop)[0] + TOO_FAST * (excess > 0) + _EXCESS * min(excess, 1) ** 2
-    return _overflow(layout.width(start, stop)) / 3 if place.lines else 0.0
+    if place.lines:
+        return _overflow(layout.width(start, stop)) / 3
+    peak = max(place.attention, default=0) or 1
+    least = _STANDS_FOR / len(place.words) ** 0.5  # of several words, an article gets less attention than its noun
+    return -_ALIGNED * sum(share / peak - least for share in place.attention[start:stop]) / len(place.words)
 
 
 def _likeness(before: str, after: str, source_before: str, source_after: str) -> int:

@@ -1,11 +1,13 @@
 """Translating a subtitle file: each sentence whole, and its words put back where the source's stood."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
+from math import ceil, floor
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from laf_hf.backends.runtime import Runtime
@@ -14,6 +16,7 @@ from laf_hf.decoding.sentence import Settings
 from laf_hf.source.options import Options
 from laf_hf.source.stream import Heard, SourceStream, Start, passages_of
 from laf_hf.streaming.batches import run_together
+from laf_hf.streaming.part import Part
 from laf_hf.streaming.talk import Talk
 from laf_hf.streaming.target import TargetStream
 from laf_hf.streaming.work import Work
@@ -31,15 +34,19 @@ _NO_BREAK = ("\xa0", "\u202f", "&nbsp;")
 
 
 class Shown(NamedTuple):
+    """`attention` has its share for each word of the file's sentence, if the model gives any."""
+
     text: str
     joined: bool = False
+    attention: Sequence[float] = ()
 
 
 class Sentence(NamedTuple):
-    """`words` are the file's, and `source` is what repair has made of them."""
+    """`words` are the file's, and `source` is what repair has made of them. `origins` leads from that to these."""
 
     words: list[Word]
     source: list[SourceWord]
+    origins: list[int]
 
 
 @dataclass(frozen=True)
@@ -97,17 +104,29 @@ class FileTranslator:
         sentences = list(filter(None, source))
         stops = [bisect_right(places, sentence[-1].place) for sentence in sentences[:-1]]
         for (start, stop), sentence in zip(pairwise([0, *stops, len(words)]), sentences, strict=False):
-            yield Sentence(words[start:stop], sentence)
+            yield Sentence(words[start:stop], sentence, [bisect_left(places, word.place) - start for word in sentence])
 
     def _talk(self, engine: Engine, sentences: Sequence[Sentence], bar: tqdm) -> Work[list[list[Shown]]]:
-        talk = Talk(TargetStream(self.runtime, engine, self.settings, replace(self.options, repair=False)))
+        parts: list[Part] = []
+        options = replace(self.options, repair=False)
+        talk = Talk(TargetStream(self.runtime, engine, self.settings, options, after_part=parts.append))
         translated = []
         for sentence in sentences:
-            captions = yield from talk.push_words(sentence.source, final=True)
-            translated.append([Shown(item.text, item.joined) for item in captions if item.lang == talk.target.lang])
+            origins = dict(enumerate(sentence.origins, start=talk.source.pushed + 1))  # by place
+            yield from talk.push_words(sentence.source, final=True)
+            translated.append([word for part in parts for word in _shown(part, origins, len(sentence.words))])
+            parts.clear()
             self.report(talk.take_all_notices(), sentence.words[0].cue + 1)
             bar.update()
         return translated
+
+
+def _shown(part: Part, origins: Mapping[int, int], size: int) -> Iterator[Shown]:
+    owners = [origins[word.place] for word in part.words]
+    for word in part.delivered:
+        steps = part.sentence.target.steps[word.start : word.stop]
+        weights = np.bincount(owners, sum(map(part.attention_by_word, steps), np.zeros(len(owners))), minlength=size)
+        yield Shown(word.text, word.joined, (weights / weights.sum()).tolist() if weights.any() else ())
 
 
 def _like_source(words: list[Shown], sentence: Sentence) -> list[Shown]:
@@ -133,9 +152,14 @@ def _placed(words: list[Shown], source: list[Word], script: Script, lang: str) -
     runs = [list(run) for _, run in groupby(said, lambda word: (word.cue, word.run))]
     lines = [(run[0].cue, run[0].line) for run in runs]
     places = []
+    styled = _styled(runs, lines)
     for run, line, following in zip(runs, lines, [*lines[1:], None], strict=True):
         room = 0 if lines.count(line) > 1 else 2 if _may_wrap(script, run[0].cue) else 1
-        places.append(Place([word.token.text for word in run], room, line != following))
+        attention = []
+        if run in styled and all(word.attention for word in words):
+            first = source.index(run[0])
+            attention = [sum(word.attention[first : first + len(run)]) for word in words]
+        places.append(Place([word.token.text for word in run], room, line != following, attention=attention))
     placed: dict[Token, list[Shown]] = {}
     parts = [words[share] for share in shares(words, places, lang)]
     latest = words
@@ -152,9 +176,19 @@ def _placed(words: list[Shown], source: list[Word], script: Script, lang: str) -
             if part and run[-1] in stops:
                 part = [*part[:-1], part[-1]._replace(text=part[-1].text.rstrip(STOPS) or part[-1].text)]
             # They are spread over the run, since a rolling caption may repeat only some of it.
-            bounds = pairwise(-(-at * len(part) // len(run)) for at in range(len(run) + 1))
+            rounded = floor if run in styled else ceil  # or a space would be left before the closing tag
+            bounds = pairwise(rounded(at * len(part) / len(run)) for at in range(len(run) + 1))
             placed |= {word.token: part[start:stop] for word, (start, stop) in zip(run, bounds, strict=True)}
     return placed
+
+
+def _styled(runs: list[list[Word]], lines: list[tuple[int, int]]) -> list[list[Word]]:
+    """Where tags part a line, every other run has a style. Emphasis is on the fewer words."""
+    styled = []
+    for line in set(lines):
+        own = [run for run, its in zip(runs, lines, strict=True) if its == line]
+        styled += min(own[1::2], own[::2], key=lambda half: sum(map(len, half)))
+    return styled
 
 
 def _may_wrap(script: Script, index: int) -> bool:

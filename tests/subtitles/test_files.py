@@ -319,3 +319,21 @@ def test_the_work_for_one_huge_cue_grows_with_its_words(laf, monkeypatch, tmp_pa
         assert laf("translate", tmp_path / "a.srt", "--model", tmp_path / "model").count("vier") == sentences
         counts.append(len(calls) - sum(counts))
     assert counts[1] < 4.5 * counts[0]
+
+
+@pytest.mark.download
+@pytest.mark.parametrize(
+    ("cue", "stressed"),
+    [
+        ("I did <i>not</i> take the money.", "<i>nicht</i>"),
+        ("He has <i>already</i> sold the house.", "<i>bereits</i>"),
+        ("They found <u>three bodies</u> in the river.", "<u>drei Leichen</u>"),
+        ("We will meet <b>tomorrow</b> at the station.", "<b>morgen</b>"),
+    ],
+)
+def test_emphasis_follows_its_word_to_another_place(t5_to_german, cue, stressed):
+    runtime = t5_to_german.runtime
+    translator = FileTranslator(runtime, Settings.of(runtime, "full"), Options(), lambda *_: None)
+    file = SubtitleFile.parse(as_srt(cue))
+    script = Script.of(file, "en")
+    assert stressed in translator.texts(script, translator.sentences(script))[0]
