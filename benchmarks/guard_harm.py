@@ -17,6 +17,7 @@ from laf_hf.text.amounts import changed_measures
 from laf_hf.text.faults import is_untranslated, loop_start
 from laf_hf.text.files import read_lines
 from laf_hf.text.lexicon import UNKNOWN_MARK, with_lost_letters
+from laf_hf.text.literals import misread_thousands
 from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.words import SourceWord
 
@@ -42,6 +43,7 @@ def alarms(source: str, reference: str, languages: Languages) -> Iterator[tuple[
     yield "run-on", runs_on(said, written, languages[1])
     yield "untranslated", is_untranslated(written, said)
     yield "unit", any(changed_measures(source, reference, languages))
+    yield "thousands", any(misread_thousands(source, reference, languages))
     for before, word in zip([".", *written], written, strict=False):
         if (marked := re.sub(f"[{_LACKING}]", UNKNOWN_MARK, word)) != word:
             mended = with_lost_letters(marked, languages[1], _LACKING.__contains__, ends_in_full_stop(before))

@@ -19,6 +19,7 @@ from rich.cells import cell_len
 from laf_hf.streaming.part import Part, TargetWord, spelt
 from laf_hf.text.amounts import amounts
 from laf_hf.text.glossary import Case, Glossary, atoms, uses
+from laf_hf.text.lexicon import is_common
 from laf_hf.text.literals import NUMBER, PICTOGRAPHS, edges, is_code, literal_uses, number_uses, value, with_separators
 from laf_hf.text.punctuation import capitalised
 from laf_hf.text.scripts import has_unspaced
@@ -203,7 +204,10 @@ class Placing:
         start = best
         stop = best + 1
         least, share = (_FITS, 1) if item.stop - item.start > 1 else _FOR_ONE_WORD
-        length = share * cell_len(item.source.replace(" ", "")) if item.kind == "term" else 0
+        opening, *rest = item.source.split()
+        # The target's article does not count either, or "The Crown" would take the verb after "Krone".
+        has_article = rest and is_common(opening, self._part.codec.languages[0], once_in=1000)
+        length = share * cell_len("".join(rest if has_article else [opening, *rest])) if item.kind == "term" else 0
 
         def reach(edge: int, step: int) -> int | None:
             """The next neighbour that fits. An article or a preposition is taken only on the way to one."""

@@ -133,3 +133,9 @@ def test_a_short_term_inside_a_compound_is_not_put_in_again(t5_to_german):
     source = "It was a five day trip."
     [plain], [guided] = t5_to_german.translate(source), t5_to_german.translate(source, glossary={"five": "fünf"})
     assert "fünftägig" in plain.text and guided == plain
+
+
+@pytest.mark.download
+def test_a_name_with_an_article_leaves_the_verb_after_it(t5_to_german):
+    [result] = t5_to_german.translate("I met Hope at The Crown.", glossary=["Hope", "The Crown"])
+    assert result.text.endswith("The Crown getroffen.")

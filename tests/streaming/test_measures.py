@@ -78,6 +78,21 @@ def test_a_number_with_another_value_is_put_right(source, answer, right):
     assert parroted(source, answer).text == right
 
 
+@pytest.mark.parametrize(
+    ("number", "written", "right"),
+    [
+        ("1,500", "1,500", "1.500"),
+        ("2,750.25", "2,750,25", "2.750,25"),
+        ("1,500", "1500", "1500"),
+        ("3.11", "3.11", "3.11"),
+    ],
+)
+def test_english_thousands_do_not_become_german_decimals(number, written, right):
+    assert (
+        parroted(f"We need {number} of them.", f"Wir brauchen {written} davon.").text == f"Wir brauchen {right} davon."
+    )
+
+
 def test_a_dropped_number_is_reported_and_not_put_elsewhere(bundled):
     [result] = bundled.translate("15 große Hunde spielen auf einem Grundstück neben einem Haus.", wait_k=7)
     assert "15" not in result.text and [(notice.kind, notice.text) for notice in result.notices] == [("lost", "15")]

@@ -52,11 +52,12 @@ _PERIODS = frozenset(
 _BEFORE_ONLY_A_YEAR = _PERIODS | frozenset("in during throughout fiscal calendar fy early late mid".split())
 _PARTS_OF_A_YEAR = _PERIODS | frozenset("beginning start middle end half rest remainder months quarters".split())
 _BEFORE_NO_PRICE = frozenset("since until till before after".split())
+_BEFORE_A_DATE = _BEFORE_NO_PRICE | {"from", "to", "between"}
 _BEFORE_NO_TIME = frozenset("for of the our their its a versus over with".split())
 _AFTER_A_TIME = frozenset(
     "tonight today tomorrow yesterday this sharp hours pm local utc gmt cet train flight bus ferry show".split()
 )
-_PRICE_ENDINGS = (49, 50, 90, 95, 99)
+_PRICE_ENDINGS = (49, 50, 95, 99)
 _BEFORE_AN_AMOUNT = frozenset("cost costs costing pay pays paying paid price score won lost room number".split())
 _ROUGHLY = frozenset("about around roughly approximately maybe like some probably was is".split())
 _PLURAL = re.compile(r"\w{2,}[^sui'’]s|people|men|women|children|million|billion|basis")
@@ -193,7 +194,7 @@ class Numbers(Stage):
             return None  # text2num makes 28 of "twenty and eight"
         if words[0] == "a" and words[1:]:
             words = ["one", *words[1:]]
-        text = in_digits(" ".join(words), "en")
+        text = _with_fraction(words, said[stop]) if words.count("point") == 1 else in_digits(" ".join(words), "en")
         if (pair := _PAIR.fullmatch(text)) and pair[1] == in_digits(words[0], "en") and _SCALES.isdisjoint(words):
             # A year, a time, a price, a range or a count and a size. Two numbers are true as any of them, and words
             # are not enough: t5-small makes "21 Jahre" of "twenty twenty one".
@@ -216,6 +217,16 @@ class Numbers(Stage):
         # In "fifteen to twenty thousand" the scale belongs to both, which "15 to 20000" would hide.
         lower = in_digits(said[start - 2], self._language)
         return said[start - 1] in _TO and digits.endswith("00") and lower.isdigit() and len(lower) < len(digits) - 1
+
+
+def _with_fraction(words: list[str], after: str) -> str:
+    """English words with a "point" among them. text2num knows neither "point oh five" nor "point twenty five"."""
+    at = words.index("point")
+    decimals = ["zero" if word == "oh" else word for word in words[at + 1 :]]
+    together = in_digits(" ".join(decimals), "en")
+    if re.fullmatch(r"[1-9]\d", together) and (is_unit(after) or _LARGE.fullmatch(after)):
+        return f"{in_digits(' '.join(words[:at]), 'en')}.{together}"
+    return in_digits(" ".join([*words[: at + 1], *decimals]), "en")
 
 
 def _bound(words: list[SourceWord], following: list[str]) -> list[SourceWord]:
@@ -247,7 +258,8 @@ def _is_year(first: int, second: int, before: Sequence[str], after: str) -> bool
     may_be_time = second < 60 and (after in _AFTER_A_TIME or (is_round and before[1] not in _BEFORE_NO_TIME))
     may_be_price = second in _PRICE_ENDINGS or not _BEFORE_AN_AMOUNT.isdisjoint(before) or before[1] == "at"
     may_be_range = 0 < second - first <= 2 and (first < 20 or before[1] in _ROUGHLY)
-    return (first, second) > (19, 20) and not (may_be_time or may_be_price or may_be_range)
+    is_likely = (first, second) > (19, 20) or (first == 19 and before[1] in _BEFORE_A_DATE)
+    return is_likely and not (may_be_time or may_be_price or may_be_range)
 
 
 def _may_be_inside(last: str, one: str, other: str) -> bool:
