@@ -249,6 +249,8 @@ def _as_refusal(talk: Talk | None = None) -> Iterator[None]:
         # A client's mistake is found before decoding starts. One that stopped a talk came from the policy or from us.
         if isinstance(error, InputError) and (talk is None or talk.is_usable):
             raise Refusal("invalid", str(error)) from None
+        if isinstance(error, ConnectionError):  # which its client has logged
+            raise Refusal("internal", "the model's own server does not answer") from None
         raise _internal(error) from None
 
 

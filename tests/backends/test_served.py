@@ -202,7 +202,9 @@ def test_it_gives_up_within_its_bound_and_waits_as_long_as_it_is_told_to(connect
     translator = connect(api_key=KEY, retry_seconds=20)
     server.faults = [429]
     server.headers = {"Retry-After": 21}
-    with pytest.raises(ConnectionError, match=r"no answer within 20 s \(status 429\).*no, Bearer \[key\]"):
+    with pytest.raises(
+        ConnectionError, match=r"pause of 21 s, and so gives no answer within 20 s \(status 429\).*no, Bearer \[key\]"
+    ):
         translator.translate(SOURCE)
     assert len(server.requests) == 1 and translator.translate(SOURCE)[0].text == GERMAN
 
@@ -243,7 +245,7 @@ def test_the_environment_gives_only_our_own_key_and_never_an_address(connect, se
         ({"base_url": f"http://me:{KEY}@127.0.0.1:1/v1"}, "may hold no user, password or query"),
         ({"base_url": f"http://127.0.0.1:1/v1?key={KEY}"}, "may hold no user, password or query"),
         ({"api_key": f"{KEY}\nmore"}, "one line of ASCII"),
-        ({"api_key": f"{KEY}2"}, r"status 401.*Bearer \[key\].*LAF_SERVED_API_KEY"),
+        ({"api_key": f"{KEY}2"}, r"status 401.*LAF_SERVED_API_KEY.*Bearer \[key\]"),
         ({"served_model": "other"}, "has no model 'other'.*toy"),
         ({"quantize": "int8"}, "quantize does not apply"),
         ({"retry_seconds": float("nan")}, "above 0"),

@@ -32,6 +32,7 @@ _SECONDS_BETWEEN_WARNINGS = 10
 _KEEP_ALIVE_SECONDS = 2  # servers close an idle connection after 5, and a request that meets that would fail
 _PASSING_STATUSES = (408, 425, 429)
 _BUSY_STATUSES = (429, 503)  # llama.cpp gives 503 while it loads
+_WANTS_A_KEY = (401, 403)
 _FIRST_TRIES = 3
 _TIME_TO_LOAD = 3  # times the timeout, since the first request may make the server load the model
 _LONGEST_QUOTE = 300
@@ -167,13 +168,16 @@ class _Session:
 
     def _go_on_or_raise(self, call: _Call, failure: _Failure, tries: int, seconds_left: float) -> None:
         place = f"the model's server at {self._root}"
+        if call.is_first and failure.is_timeout and self._root.startswith("https:"):
+            failure.reason += "; if it has no certificate, its address begins with http:"
         if call.is_first and not (failure.is_timeout or failure.status in _BUSY_STATUSES):
             if tries == _FIRST_TRIES or seconds_left <= 0:
                 raise Refused(f"cannot use {place}{call.route} ({failure.reason}){failure.detail}", failure.status)
         elif seconds_left <= 0:
             logger.warning("Giving up on %s (%s)", place, failure.reason)
             bound = f"{self._retry_seconds:g} s"
-            raise ConnectionError(f"{place} gave no answer within {bound} ({failure.reason}){failure.detail}")
+            told = f"asks for a pause of {failure.pause:g} s, and so gives" if failure.pause else "gave"
+            raise ConnectionError(f"{place} {told} no answer within {bound} ({failure.reason}){failure.detail}")
         elif self._warned is None or monotonic() > self._warned + _SECONDS_BETWEEN_WARNINGS:
             self._warned = monotonic()
             text = "The translation is behind: %s does not answer (%s). Trying for %.0f s more"
@@ -213,6 +217,8 @@ class _Session:
             raise _Failure(f"status {got.status}", self._quoted(text), got.status, pause)
         if got.status != 200:
             refusal = f"the model's server at {self._root} answers {call.route} with status {got.status}"
+            if got.status in _WANTS_A_KEY:
+                refusal += ", so check api_key or LAF_SERVED_API_KEY"
             if not call.is_first:  # `laf serve` logs no error's message, since that might quote the speaker
                 logger.warning("Giving up: %s", refusal)
             raise Refused(refusal + self._quoted(text), got.status)
@@ -221,7 +227,7 @@ class _Session:
         except ConnectionAbortedError as error:
             raise _Failure(str(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise _Failure("the reply could not be read") from None
+            raise _Failure("the reply could not be read", self._quoted(text)) from None
 
     def _quoted(self, text: str) -> str:
         """A server may repeat the key that it refuses."""

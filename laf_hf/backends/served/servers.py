@@ -209,7 +209,7 @@ def find_server(client: Client, name: str, served_model: str | None) -> Server:
         cards = client.fetch("/v1/models", None, lambda found: {card["id"]: card for card in found["data"] or ()})
     except Refused as refusal:
         if refusal.status in (401, 403):
-            raise InputError(f"{refusal}. Give its key as api_key, or in LAF_SERVED_API_KEY") from None
+            raise InputError(str(refusal)) from None
         raise
     owners = {card.get("owned_by") for card in cards.values()}
     kind = next((_BY_OWNER[owner] for owner in owners if owner in _BY_OWNER), None) or _by_routes(client)
