@@ -326,10 +326,22 @@ def test_a_replacement_that_shortens_the_open_sentence_loses_no_word(server):
         ("Thanks, Ada.", "Thanks, Ada Lovelace.", {"Ada": "Ada Lovelace"}),
         ("Go to a park and a zoo.", "Go to the park and one zoo.", {}),
         ("Hello there.", "", {}),
+        ("The weather is good.", "The weather is good. I am tired.", {}),
+        ("It is good.", "It is good for us.", {}),
     ],
 )
 def test_the_replacements_of_a_correction(heard, written, found):
     assert replacements_in(heard, written) == found
+
+
+def test_correcting_a_replacement_back_ends_it(server):
+    with server.speaker(room := server.room()) as speaker:
+        ask(speaker, text="eins zwei drei", final=True)
+        server.organise(room, "PUT", "/sentences/0", {"text": "eins vier drei", "replace": True})
+        assert server.organise(room, "GET", "/terms")[1]["replace"] == {"zwei": "vier"}
+        ask(speaker, text="acht zwei neun", final=True)
+        server.organise(room, "PUT", "/sentences/1", {"text": "acht zwei neun", "replace": True})
+        assert server.organise(room, "GET", "/terms")[1]["replace"] == {}
 
 
 def test_terms_are_kept_by_language_and_can_be_seen_and_removed(server):

@@ -44,8 +44,10 @@ byId("latest").onclick = () => {
 const observer = new ResizeObserver(follow);
 for (const part of [box, box.firstElementChild]) observer.observe(part);
 
-// The talk before stays above it, since its last words may have come only just now.
+// The talk before stays above it, since its last words may have come only just now. But a page that has missed a
+// whole talk has also missed corrections.
 export function beginTalk(talk, name) {
+  if (talk > section?.talk + 1) clearTalks();
   if (section && !rows.size) section.remove();
   section = byId("talks").appendChild(element("section", { talk }));
   section.append(element("h2", { textContent: name, dir: "auto" }));

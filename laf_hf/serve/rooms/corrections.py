@@ -31,7 +31,9 @@ async def correct(rooms: Rooms, name: str, talk: int | None, sentence: int, aske
         heard = state.sentences.get(source, {})
         group = _translated_together(state, sentence)
         if sentence not in heard or not all(map(state.is_finished, group)):
-            raise Refusal("sentence", f"sentence {sentence} of talk {state.info.talk} is not finished yet")
+            raise Refusal(
+                "sentence", f"sentence {sentence} of talk {state.info.talk} does not exist, or is not finished yet"
+            )
         replacements = replacements_in(join_words(heard[sentence]), text)
         if asked.replace and not replacements:
             raise Refusal("invalid", "this correction changes no word or short phrase that could be replaced")
@@ -43,11 +45,22 @@ async def correct(rooms: Rooms, name: str, talk: int | None, sentence: int, aske
         if state.size > 2 * rooms.service.limits.max_room_bytes:  # a talk that is full can still be corrected
             raise Refusal("room_full", "this talk has no room for more corrections")
         if asked.replace:
-            await rooms.change_terms(name, RoomTerms(replace=replacements))
+            await _replace_from_now_on(rooms, name, replacements)
         await log.append(LogEntry(time=time.time(), corrections=corrections))
         for number in corrections if log.state.next is not None else ():
             await rooms.take_off_screens(name, Withdrawal(state.info.talk, number))
     return {"talk": state.info.talk, "sentence": sentence, "texts": corrections[sentence], "replace": replacements}
+
+
+async def _replace_from_now_on(rooms: Rooms, name: str, replacements: dict[str, str]) -> None:
+    """One that reverses an earlier replacement ends that. Both together would swap the two phrases."""
+    earlier = (await rooms.terms(name)).replace
+    old, new = (
+        {(wrong.casefold(), right.casefold()) for wrong, right in side.items()} for side in (earlier, replacements)
+    )
+    added = {wrong: right for wrong, right in replacements.items() if (right.casefold(), wrong.casefold()) not in old}
+    undone = {wrong: right for wrong, right in earlier.items() if (right.casefold(), wrong.casefold()) in new}
+    await rooms.change_terms(name, RoomTerms(replace=added), RoomTerms(replace=undone))
 
 
 def replacements_in(heard: str, written: str) -> dict[str, str]:
@@ -56,10 +69,13 @@ def replacements_in(heard: str, written: str) -> dict[str, str]:
     old_keys, new_keys = ([_MARKS.sub("", word.text) for word in side] for side in (old, new))
     found: dict[str, set[str]] = {}
     for kind, start, stop, first, last in SequenceMatcher(None, old_keys, new_keys, autojunk=False).get_opcodes():
+        is_at_an_edge = kind == "insert" and start in (0, len(old))
         if kind in ("insert", "delete"):
             start, first = max(0, start - 1), max(0, first - 1)
             stop, last = stop + 1, last + 1
         wrong, right = (_MARKS.sub("", join_words(words)) for words in (old[start:stop], new[first:last]))
+        if is_at_an_edge and not (right.istitle() and not regex.search(r"[.,;:!?] ", right)):
+            continue  # it would be added wherever its one neighbour is said, which is right only for a name
         # A capital that opens a sentence says nothing of the word elsewhere.
         if start == first == 0 and wrong[1:] == right[1:] and wrong.casefold() == right.casefold():
             continue
