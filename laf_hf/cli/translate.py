@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,18 +74,18 @@ def _translated_text(
     options = chosen_options(args, translator, args.segmentation or "manual")
     stream = translator.stream(policy=policy, num_beams=args.num_beams, **vars(options))
     arrivals = arriving_words(iter(source.read1, b""), runtime.codec.split, encoding)
-    unit = "word"
+    progress = partial(tqdm, delay=5, disable=sys.stdout.isatty() or not path)
     if options.segmentation == "auto":
-        texts = _by_sentence(stream, arrivals, args.json)
+        yield from progress(_by_sentence(stream, arrivals, args.json), unit="word")
     elif path:
         # All of a file is there already, so its lines can share batches. The result is the same.
         settings = Settings.of(runtime, policy, num_beams=args.num_beams)
-        lines = translate_lines(runtime, read_lines(path, args.source_lang), settings, options)
-        texts = _whole_lines((line.translation for line in lines), args.json)
-        unit = "line"
+        with progress(unit="line") as bar:
+            sources = read_lines(path, args.source_lang)
+            lines = translate_lines(runtime, sources, settings, options, after_line=bar.update)
+            yield from _whole_lines((line.translation for line in lines), args.json)
     else:
-        texts = _by_line(stream, arrivals, args.json)
-    return tqdm(texts, unit=unit, delay=5, disable=sys.stdout.isatty() or not path)
+        yield from _by_line(stream, arrivals, args.json)
 
 
 def _parse(argv: list[str]) -> Namespace:

@@ -18,7 +18,7 @@ from laf_hf.decoding.target import Proposal, Spell, Step, Target, risk_signals
 from laf_hf.errors import InputError
 from laf_hf.policies.base import Action, Lacking, Policy, Progress, check_count
 from laf_hf.policies.builtin import WaitK
-from laf_hf.policies.selection import PolicyChoice, head_threshold, policy_name, select_policy
+from laf_hf.policies.selection import PolicyChoice, head_threshold, is_built_in, policy_name, select_policy
 
 MAX_BEAMS = 64
 _NEAR_THE_LAST = 2  # units
@@ -69,7 +69,7 @@ class Settings:
     @property
     def has_users_code(self) -> bool:
         """That may keep state, and so must not be called from two threads."""
-        return bool(self.processors) or type(self.policy).__module__ != WaitK.__module__
+        return bool(self.processors) or not is_built_in(self.policy)
 
     @classmethod
     def of(

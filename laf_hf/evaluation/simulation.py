@@ -1,7 +1,7 @@
 """Feeding a test set to a model a word at a time: in batches, or one line at a time against the clock."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -57,17 +57,22 @@ class Simulation:
             settings += (self.signature, punctuator and _with_weights(hashlib.sha256(), punctuator))
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
-    def instances(self, policy: Policy, start: int) -> Iterator[Instance]:
-        """The results of the lines from index `start`, in order."""
+    def instances(
+        self, policy: Policy, start: int, after_line: Callable[[], object] = lambda: None
+    ) -> Iterator[Instance]:
+        """The results of the lines from index `start`, in order. `after_line` is as in `translate_lines`."""
         runtime = self.runtime
         settings = Settings.of(self.runtime, policy, num_beams=self.num_beams)
         if self.speaking_rate is None:
-            lines = translate_lines(runtime, self.sources[start:], settings, self.options, start + 1, self.true_length)
+            lines = translate_lines(
+                runtime, self.sources[start:], settings, self.options, start + 1, self.true_length, after_line
+            )
             yield from (self._instance(index, line) for index, line in enumerate(lines, start))
         else:
             decoder = LineDecoder(runtime, Engine(runtime.backend()), settings, self.options)
             for index in range(start, len(self.sources)):
                 yield self._timed(index, decoder, self.speaking_rate)
+                after_line()
 
     @cached_property
     def signature(self) -> str:

@@ -194,9 +194,10 @@ def logged(simulation: Simulation, policy: Policy, convention: Convention, path:
     elif path.exists() and path.stat().st_size:
         logger.warning("%s was made with another model, setting or text, and is replaced", path)
         discard_scores(path.parent if path.name == _WHOLE_SENTENCES else path.parent.parent)
-    with naming_failures(path), open(path, "ab") as log:
+    bar = tqdm(desc=setting_name(policy), total=total, initial=done, unit="line")
+    with bar, naming_failures(path), open(path, "ab") as log:
         log.truncate(size)
-        for result in tqdm(simulation.instances(policy, done), setting_name(policy), total, initial=done, unit="line"):
+        for result in simulation.instances(policy, done, bar.update):
             instances.append(replace(result.in_unit(convention.log_unit), run=run))
             log.write(to_line(instances[-1]).encode())
             log.flush()

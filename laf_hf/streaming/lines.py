@@ -117,11 +117,18 @@ def translate_lines(
     options: Options,
     first_number: int = 1,
     true_length: bool = False,
+    after_line: Callable[[], object] = lambda: None,
 ) -> Iterator[DecodedLine]:
-    """In batches, lazily and in order. The lines before a refused one are still yielded."""
+    """In batches, lazily and in order. The lines before a refused one are still yielded.
+
+    Args:
+        after_line: For a progress bar, since lines are done long before their turn. Any thread may call it.
+    """
 
     def decode(line: str, number: int, engine: Engine) -> Work[DecodedLine]:
-        return LineDecoder(runtime, engine, settings, options, true_length).decode(line, number)
+        decoded = yield from LineDecoder(runtime, engine, settings, options, true_length).decode(line, number)
+        after_line()
+        return decoded
 
     jobs = (Job(length_hint(line), partial(decode, line, number)) for number, line in enumerate(lines, first_number))
     return run_sorted(runtime, jobs, may_use_threads=not settings.has_users_code)

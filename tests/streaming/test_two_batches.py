@@ -54,6 +54,15 @@ def test_the_lines_before_a_refused_one_come_out(quantised):
         next(results)
 
 
+def test_progress_is_told_of_lines_that_wait_for_their_turn(quantised):
+    done = []
+    settings = Settings.of(quantised.runtime)
+    results = translate_lines(quantised.runtime, LINES, settings, MODEL_ALONE, after_line=lambda: done.append(1))
+    next(results)
+    assert len(done) > 1
+    assert 1 + len(list(results)) == len(done) == len(LINES)
+
+
 def test_a_users_own_code_stays_on_the_callers_thread(quantised, threads):
     quantised.translate(LINES[:9], logits_processor=lambda ids, scores: scores)
     quantised.translate(LINES[:9], policy=type("Mine", (WaitK,), {})(2))
