@@ -33,10 +33,13 @@ _NO_SIGNALS = Signals()
 
 
 class NativeBackend(Backend):
-    """`model` is a `LafForSimultaneousTranslation`. `passes` runs its layers, by default in torch."""
+    """`model` is a `LafForSimultaneousTranslation`. `passes` runs its layers, by default in torch.
+
+    With `keeps_memory`, closed slots give none back. That is for a file, whose next lines would only take it again.
+    """
 
     @torch.inference_mode()
-    def __init__(self, model: Any, passes: Passes | None = None) -> None:
+    def __init__(self, model: Any, passes: Passes | None = None, keeps_memory: bool = False) -> None:
         config = model.config
         super().__init__(config, stored_vocabulary(model), model.model.risk_head if config.risk_head else None)
         self.replays = config.encoder != "causal"
@@ -46,6 +49,7 @@ class NativeBackend(Backend):
         self.batch_size = passes.batch_size
         self.source = SourceCache(passes, slots=1)
         self.decoder = (MonotonicDecoder if config.monotonic else Decoder)(passes, self.source, slots=1)
+        self._keeps_memory = keeps_memory
         self._free = [0]
         self._cached: dict[Slot, list[int]] = {}  # the decoder's inputs whose keys and values are still valid
         self._unit_of_token: dict[Slot, list[int]] = {}
@@ -74,7 +78,8 @@ class NativeBackend(Backend):
     def close(self, slot: Slot) -> None:
         del self._cached[slot], self._unit_of_token[slot]
         heappush(self._free, slot)
-        self._give_back_memory()
+        if not self._keeps_memory:
+            self._give_back_memory()
 
     def read(self, slots: Sequence[Slot], sources: Sequence[Source]) -> list[int]:
         for slot, source in zip(slots, sources, strict=True):

@@ -69,7 +69,8 @@ class NativeRuntime(Runtime):
     def backend_pair(self) -> list[AnyBackend]:
         if self._int8 is None or (programs := self._int8.for_two) is None:
             return []
-        return [NativeBackend(self.model, graph_passes()(self.model.model, programs)) for _ in range(2)]
+        passes = (graph_passes()(self.model.model, programs) for _ in range(2))
+        return [NativeBackend(self.model, own, keeps_memory=True) for own in passes]
 
     def retargeted(self, spec: ModelSpec) -> Self:
         pair = language_pair(spec)
