@@ -40,7 +40,7 @@ def with_measures_kept(part: Part, new: list[TargetWord], report: Report) -> lis
     return [_with_thousands_kept(word, source, part.codec.languages) for word in words[len(part.delivered) :]]
 
 
-def _with_thousands_kept(word: TargetWord, source: str, languages: tuple[str, str]) -> TargetWord:
+def _with_thousands_kept(word: TargetWord, source: str, languages: tuple[str | None, str | None]) -> TargetWord:
     text = word.text
     if any(map(str.isdigit, text)):
         for start, stop, form in reversed(list(misread_thousands(source, text, languages))):

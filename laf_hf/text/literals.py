@@ -90,13 +90,15 @@ def with_separators(number: str, source_lang: str | None, target_lang: str | Non
     return swapped if reads != writes and _WITH_DECIMAL_POINT.fullmatch(swapped if reads else number) else number
 
 
-def misread_thousands(source: str, target: str, languages: tuple[str, str]) -> Iterator[tuple[int, int, str]]:
+def misread_thousands(
+    source: str, target: str, languages: tuple[str | None, str | None]
+) -> Iterator[tuple[int, int, str]]:
     """Where `target` has kept a source's mark for thousands, which its readers take for a decimal's, and the mend.
 
     A decimal point is left as it is, since "3.11" may be a version, a section or a time.
     """
     forms = {number: with_separators(number, *languages) for number in NUMBER.findall(source)}
-    mark = re.compile(r"\d\.\d{3}" if _has_decimal_comma(languages[0]) else r"\d,\d{3}")
+    mark = re.compile(r"\d\.\d{3}" if languages[0] and _has_decimal_comma(languages[0]) else r"\d,\d{3}")
     grouped = {value(number): form for number, form in forms.items() if form != number and mark.search(number)}
     for match in NUMBER.finditer(target):
         if mark.search(match[0]) and value(match[0]) in grouped and match[0] not in forms.values():
