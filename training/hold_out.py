@@ -1,9 +1,13 @@
-"""Split a corpus into `train` and `held-out`. The second has only long lines, and no sentence of the first."""
+"""Split a corpus into `train` and `held-out`. The second has only long lines, and no sentence of the first.
+
+It also gets word alignments, for a study's thirds of difficulty. They need the `align` extra.
+"""
 
 import argparse
 import random
 from pathlib import Path
 
+from laf_hf.evaluation.analysis.measures import align
 from laf_hf.text.files import read_parallel
 
 
@@ -27,6 +31,9 @@ def main() -> None:
             text = "".join(row[side] + "\n" for row in rows)
             (args.output_dir / f"{name}{path.suffix}").write_text(text, encoding="utf-8")
         print(f"{name}: {len(rows)} pairs")
+    links = args.output_dir / "held-out.align"
+    align(*zip(*held_out, *train, strict=True), links)  # the held-out pairs alone are too few to learn from
+    links.write_text("".join(links.read_text().splitlines(keepends=True)[: len(held_out)]))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from typing import Any
 
 from laf_hf.cli.parser import Parser
 from laf_hf.cli.systems import add_metrics
-from laf_hf.errors import InputError
+from laf_hf.errors import InputError, at_place
+from laf_hf.evaluation.analysis.measures import read_links
 from laf_hf.evaluation.conventions import choose_convention
 from laf_hf.evaluation.extra_metrics import load_metrics
 from laf_hf.evaluation.report import can_plot, plot_paths
@@ -85,9 +86,17 @@ def _test_sets(study: Study, device: str | None, requests: list[str]) -> dict[st
     metrics = load_metrics(requests)
     test_sets = {}
     for name, files in study.tests.items():
-        sources, references = read_test_set(*files)
-        convention = choose_convention([row[0] for row in references], language, study.convention, metrics=metrics)
-        test_sets[name] = TestSet(sources, references, convention, study.folder / "logs" / name, device)
+        sources, references = read_test_set(files.source, files.references)
+        firsts = [row[0] for row in references]
+        convention = choose_convention(firsts, language, study.convention, study.latency_unit, metrics=metrics)
+        test_sets[name] = whole = TestSet(sources, references, convention, study.folder / "logs" / name, device)
+        if files.alignment is not None:
+            links = read_links(Path(files.alignment), sources, firsts)
+            with at_place(files.alignment):
+                thirds = {f"{name} ({third})": part for third, part in whole.thirds(links).items()}
+            if taken := thirds.keys() & study.tests.keys():
+                raise InputError(f"the test set {min(taken)!r} needs another name, since a third of {name!r} gets that")
+            test_sets |= thirds
     return test_sets
 
 
@@ -97,7 +106,7 @@ def _discard_results(folder: Path) -> None:
     with suppress(OSError, ValueError):
         tests = json.loads((folder / "results.json").read_bytes())
     paths = [folder / f"results.{form}" for form in ("json", "md", "tex")]
-    for name in (path.name for path in folder.glob("logs/*")):
+    for name in {*tests, *(path.name for path in folder.glob("logs/*"))}:
         for quality in ("BLEU", *tests.get(name, {}).get("metrics", ())):
             paths += plot_paths(folder, quality, name)
     for path in paths:

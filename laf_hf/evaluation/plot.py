@@ -53,6 +53,7 @@ def plot_study(test: dict[str, Any], quality: str, paths: Sequence[Path]) -> Non
     """A score against lag: a panel for each baseline, with the systems that are compared with it."""
     systems = {item["system"]: item for item in test["systems"]}
     lag = test["lag"]
+    unit = "tokens" if test["latency_unit"] == "token" else "words"
     panels: dict[str | None, list[str]] = {}
     for name, item in systems.items():
         if item["baseline"] in systems:
@@ -72,7 +73,7 @@ def plot_study(test: dict[str, Any], quality: str, paths: Sequence[Path]) -> Non
             lags, scores = ([row[key] for row in points] for key in (lag, quality))
             spread = [row[f"{quality}_sd"] or 0 for row in points]
             axes.errorbar(lags, scores, spread, marker=_MARKERS[index % len(_MARKERS)], markersize=4, **style)
-        axes.set(xlabel=f"Lag ({lag}, source {'tokens' if lag == 'AL' else 'words'})", ylabel=f"Quality ({quality})")
+        axes.set(xlabel=f"Lag ({lag}, source {unit})", ylabel=f"Quality ({quality})")
         axes.grid(alpha=0.3)
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, fontsize=8, frameon=False)
     save_figure(figure, paths)

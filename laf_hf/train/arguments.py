@@ -132,6 +132,7 @@ class ModelArguments:
 @dataclass
 class RunArguments:
     batch_tokens: int | None = _option("Tokens in a batch on each device, padding included, on its longer side.")
+    muon: bool = _option("Train the layers' matrices with Muon. It is the default for a new tiny model.", False)
     latency_warmup_steps: float = _option("The steps, or share of them, of MMA's warm-up or ITST's decay.", 0.4)
     average_last: int = _option("Make the final model the mean of this many last checkpoints.", 1)
     overwrite_output_dir: bool = _option("Replace a model and checkpoints that are already in the folder.", False)
@@ -184,6 +185,8 @@ _FINE_TUNING: dict[str, Any] = {
     "max_steps": 1000,
     "label_smoothing_factor": 0.0,  # 0 keeps the model's own
 }
+_MUON: dict[str, Any] = {"muon": True, "learning_rate": 6e-3, "weight_decay": 0.05}
+_NOT_WITH_MUON = ("optim", "optim_args", "lora_rank", "fsdp", "deepspeed")
 _LORA: dict[str, Any] = {"learning_rate": 5e-4, "average_last": 1}
 _GROUPS: Any = (DataArguments, ModelArguments, RunArguments, TrainingArguments)
 
@@ -249,6 +252,8 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
     defaults = _SHARED_DEFAULTS | SIZE_DEFAULTS[settings.get("size", "tiny")]
     if "model" in settings:
         defaults |= _FINE_TUNING | (_LORA if "lora_rank" in settings else {})
+    elif settings.get("size", "tiny") == "tiny" and takes_muon(settings):
+        defaults |= _MUON
     if "num_train_epochs" in settings:
         del defaults["max_steps"]
     if "per_device_train_batch_size" in settings:
@@ -269,6 +274,12 @@ def _defaults(settings: dict[str, Any]) -> dict[str, Any]:
     defaults |= {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu}
     defaults["bf16"] = not on_cpu and not settings.get("fp16") and _has_fast_bf16()
     return defaults
+
+
+def takes_muon(settings: dict[str, Any]) -> bool:
+    """The larger sizes keep the paper's optimiser, and a given model was most likely trained with that too."""
+    is_default = settings.get("size", "tiny") == "tiny" and not settings.keys() & {"model", *_NOT_WITH_MUON}
+    return settings.get("muon", is_default)
 
 
 def _has_fast_bf16() -> bool:
@@ -308,6 +319,8 @@ def _check(settings: dict[str, Any]) -> None:
                 raise InputError(f"--lora-rank cannot be combined with {flag(name)}, which its adapters would not keep")
         if settings["average_last"] > 1 or settings["hub_strategy"] != "end":
             raise InputError("LoRA's checkpoints hold adapters only: use --average-last 1 and --hub-strategy end")
+    if settings.get("muon") and (clashes := [name for name in _NOT_WITH_MUON if name in settings]):
+        raise InputError(f"--muon cannot be combined with {flag(clashes[0])}")
     if "batch_tokens" in settings:
         for name in ("per_device_train_batch_size", "train_sampling_strategy", "auto_find_batch_size"):
             if name in settings:

@@ -28,7 +28,7 @@ _STATE = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 RUN_NAME = "laf_run.json"
 # The checkpoint supplies these, so a resume may leave them out. It may not ask for other values.
-_RESTORED = "size vocab_size min_word_count learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon".split()
+_RESTORED = "size vocab_size min_word_count muon learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon".split()
 # These act as the resume's own flags say. The number of steps is not among them, so that a run can be made longer.
 _IN_FORCE = (
     "seed data_seed optim lr_scheduler_type lr_scheduler_kwargs warmup_steps max_grad_norm batch_tokens "
@@ -134,13 +134,17 @@ class CheckpointKeeper(TrainerCallback):
         self._run |= {_BATCHES: training.gradient_accumulation_steps * training.world_size, _DATA: _digest(pairs)}
         self._run["max_source_length"] = arguments.cuts[0]
         if resume is not None:
-            earlier = _recorded(resume)
+            earlier = {"muon": False} | _recorded(resume)
             for name in set(_RESTORED) - arguments.given:
                 del self._run[name]
             for name, value in self._run.items():
                 if earlier.get(name, value) != value:
                     raise InputError(_difference(name, value, earlier[name], resume))
             self._run |= earlier
+
+    @property
+    def muon(self) -> bool:
+        return self._run["muon"]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step >= state.max_steps:

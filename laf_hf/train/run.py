@@ -129,6 +129,7 @@ def _train(arguments: Arguments, output_dir: Path) -> None:
             model if rank is None else with_lora(model, rank),
             training,
             batch_tokens=arguments.run.batch_tokens,
+            muon=keeper.muon,
             latency_warmup=arguments.run.latency_warmup_steps,
             sidecars=sidecars,
             decoding=decoding,

@@ -28,6 +28,7 @@ from laf_hf.policies.selection import select_policy, setting_name
 from laf_hf.source.options import MODEL_ALONE
 from laf_hf.streaming.lines import translate_lines
 from laf_hf.train.examples import Collator, TokenBatchSampler, encode_pairs, supported_labels
+from laf_hf.train.muon import Muon
 from laf_hf.translator import Translator
 
 _LARGEST_LOSS = 1e4  # guessing evenly among a million tokens has a loss of 14
@@ -40,6 +41,7 @@ class LafTrainer(Trainer):
 
     Args:
         batch_tokens: The token budget of a batch. None keeps Trainer's batches of a fixed number of sentences.
+        muon: Use `Muon` in place of `args.optim`.
         latency_warmup: The steps for which MMA's heads are guided, or below 1 their share of the run. Over the second
             half of them, the latency losses take over. For ITST it is the time constant of the curriculum.
         sidecars: The segmenter and the punctuator, which go with the model wherever it is saved.
@@ -54,6 +56,7 @@ class LafTrainer(Trainer):
         args: Any,
         *,
         batch_tokens: int | None = None,
+        muon: bool = False,
         latency_warmup: float = 0,
         sidecars: dict[str, Any] | None = None,
         decoding: dict[str, Any] | None = None,
@@ -67,6 +70,7 @@ class LafTrainer(Trainer):
         if args.push_to_hub and args.should_save:
             write_shim(args.output_dir)  # a push in mid-run copies only the files that Trainer knows
         self.batch_tokens = batch_tokens
+        self.muon = muon
         self.latency_warmup = latency_warmup
         self._sidecars = sidecars or {}
         self._decoding = decoding or {}
@@ -76,6 +80,13 @@ class LafTrainer(Trainer):
         self.add_callback(self._epoch_setter)
         self.add_callback(_GateBounds([part for part in model.modules() if isinstance(part, FutureGate)]))
         self.add_callback(DivergenceCheck)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        if self.muon and self.optimizer is None:
+            if self.is_fsdp_enabled or self.is_deepspeed_enabled:  # the launcher's config may have asked for these
+                raise InputError("Muon needs whole matrices, so pass --muon false with FSDP or DeepSpeed")
+            self.optimizer = Muon(self.model, self.get_decay_parameter_names(self.model), self.args)
+        return super().create_optimizer(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
         if self.batch_tokens is None:

@@ -19,6 +19,7 @@ train_on_predicted_length: true
 # The head is detached, so this only keeps its gradient from setting off clipping.
 length_loss_weight: 0.1
 
+muon: false
 batch_tokens: 1100  # in each of two processes
 max_steps: 11000
 learning_rate: 3.0e-3

@@ -6,6 +6,7 @@ recipe:
   train_source: data/evbnews/train.en
   train_target: data/evbnews/train.vi
   size: tiny
+  muon: false
   max_steps: 2400
   # Under two epochs, so there is nothing for dropout to prevent.
   dropout: 0

@@ -6,6 +6,7 @@ recipe:
   train_source: data/multi30k/train.de
   train_target: data/multi30k/train.en
   size: tiny
+  muon: false
   max_steps: 2400
   policy: multipath
 tests:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import TrainingArguments
 
@@ -20,7 +20,7 @@ from laf_hf.train.arguments import checked_keys, complete_arguments, parse_recip
 from laf_hf.train.starting_point import check_monotonic_flags, config_settings
 from laf_hf.train.study.runs import GivenModel, Run
 
-_STUDY_KEYS = ("output_dir", "recipe", "tests", "convention", "seeds", "systems")
+_STUDY_KEYS = ("output_dir", "recipe", "tests", "convention", "latency_unit", "seeds", "systems")
 _TRAINING_KEYS = ("recipe", "vary", "seeds")
 _SYSTEM_KEYS = (
     *_TRAINING_KEYS,
@@ -70,13 +70,18 @@ class System:
         return choose_settings([config], self.policy_names, self.lags, [("", value) for value in self.thresholds])[0]
 
 
+class TestFiles(NamedTuple):
+    source: str
+    references: list[str]
+    alignment: str | None
+
+
 @dataclass(frozen=True)
 class Study:
-    """`tests` holds each test set's source file and reference files."""
-
     folder: Path
-    tests: dict[str, tuple[str, list[str]]]
+    tests: dict[str, TestFiles]
     convention: str
+    latency_unit: str | None
     systems: list[System]
 
 
@@ -110,16 +115,16 @@ def read_study(
                 systems.append(system := _system(name, entry, settings, shared, seeds, folder))
                 if system.baseline is not None and system.baseline not in named.keys() - {name}:
                     raise InputError(f"the baseline {system.baseline!r} is not another of the study's systems")
-        return Study(folder, tests, convention, systems)
+        return Study(folder, tests, convention, entries.get("latency_unit"), systems)
 
 
-def _test_set(name: str, entry: Any) -> tuple[str, list[str]]:
+def _test_set(name: str, entry: Any) -> TestFiles:
     with at_place(f"in the test set {name!r}"):
-        entries = checked_keys(entry, ("source", "reference"))
+        entries = checked_keys(entry, ("source", "reference", "alignment"))
         sources, references = _listed(entries, "source", str), _listed(entries, "reference", str)
         if len(sources) != 1 or not references:
             raise InputError("it needs one source and at least one reference")
-        return sources[0], references
+        return TestFiles(sources[0], references, str(entries["alignment"]) if "alignment" in entries else None)
 
 
 def _system(

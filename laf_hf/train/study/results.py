@@ -1,14 +1,15 @@
 """A study's trained systems on each test set: their scores, and those as Markdown and LaTeX."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
-from laf_hf.evaluation.analysis.measures import duplicate_shares
+from laf_hf.errors import InputError
+from laf_hf.evaluation.analysis.measures import Links, duplicate_shares, inversions
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.curves import Curve, gain_at_equal_lag, resamplers
 from laf_hf.evaluation.instances import LOG_NAME
@@ -21,17 +22,27 @@ from laf_hf.policies.selection import setting_name
 from laf_hf.train.study.plan import System
 
 _AVERAGED = ("BLEU", "chrF", "AL", "LAAL", "DAL", "duplicate_3grams")
+_THIRDS = ("easy", "middle", "hard")
 
 
 @dataclass(frozen=True)
 class TestSet:
-    """Keeps its logs under `folder`, and resumes from them."""
+    """Keeps its logs under `folder`, and resumes from them. With `lines`, only those indices are scored."""
 
     sources: Sequence[str]
     references: Sequence[Sequence[str]]
     convention: Convention
     folder: Path
     device: str | None
+    lines: Sequence[int] | None = None
+
+    def thirds(self, links: Sequence[Links]) -> dict[str, "TestSet"]:
+        """As in the paper's table 2: from the lines whose `links` cross least often to those that cross most."""
+        crossings = list(map(inversions, links))
+        if len(crossings) < len(_THIRDS) or min(crossings) == max(crossings):
+            raise InputError("its lines do not differ in their number of crossing links, so they have no thirds")
+        parts = np.array_split(np.argsort(crossings, kind="stable"), len(_THIRDS))
+        return {name: replace(self, lines=part.tolist()) for name, part in zip(_THIRDS, parts, strict=True)}
 
     def results(self, systems: Sequence[System]) -> dict[str, Any]:
         """Each system's scores, setting by setting and seed by seed, and its gain over its baseline."""
@@ -47,7 +58,12 @@ class TestSet:
                     gain = gain_at_equal_lag(curve, scored[system.baseline][1][quality])
                     entry |= (gain or {}) if quality == "BLEU" else {f"{quality}_gain_at_equal_lag": gain}
             entries.append(entry | {"settings": [_over_seeds(seeds, metrics) for seeds in zip(*rows, strict=True)]})
-        return {"lag": self.convention.lag, "metrics": metrics, "systems": entries}
+        return {
+            "lag": self.convention.lag,
+            "latency_unit": self.convention.unit,
+            "metrics": metrics,
+            "systems": entries,
+        }
 
     def _scored(self, system: System) -> tuple[list[list[dict[str, Any]]], dict[str, Curve]]:
         rows: list[list[dict[str, Any]]] = []
@@ -66,6 +82,8 @@ class TestSet:
                     folder = self.folder / model.name / (setting + "-true-length" * system.true_length)
                     folder.mkdir(parents=True, exist_ok=True)
                     instances = logged(simulation, policy, self.convention, folder / LOG_NAME)
+                    if self.lines is not None:
+                        instances = [instances[line] for line in self.lines]
                     duplicates = duplicate_shares((item.prediction for item in instances), metric.tokenizer)
                     row = {"variant": variant, "setting": setting, "seed": seed, "model": model.name}
                     rows[-1].append(row | score(instances, self.convention) | {"duplicate_3grams": duplicates[2]})

@@ -21,6 +21,7 @@ from tqdm import tqdm
 from laf_hf.loading.checkpoints import named_model_class
 from laf_hf.outputs import write_whole
 from laf_hf.train import checkpoints
+from laf_hf.train.arguments import takes_muon
 from laf_hf.translator import Translator
 from laf_hf.user_code import users_classes
 
@@ -42,7 +43,10 @@ class Run:
         if kind := named_model_class(settings.get("model_class")):
             files = {inspect.getfile(item) for item in users_classes(kind, kind.network_class)}
             contents["code"] = sorted(_digest(Path(path)) for path in files)
-        digest = hashlib.sha256(json.dumps(settings | contents, sort_keys=True).encode()).hexdigest()[:10]
+        # The optimiser counts even where it is a default, so that no study compares runs under two of them unawares.
+        named = {name: value for name, value in settings.items() if name != "muon"} | contents
+        named |= {"muon": True} if takes_muon(settings) else {}
+        digest = hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:10]
         return cls(study_folder / "models" / f"{settings.get('policy', 'model')}-{settings['seed']}-{digest}", settings)
 
     @property

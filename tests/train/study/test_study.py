@@ -97,6 +97,25 @@ def test_a_study_scores_given_checkpoints_as_laf_evaluate_does(laf, tmp_path):
     assert (second["BLEU"], second["LAAL"]) == (alone["BLEU"], alone["LAAL"])
 
 
+def test_an_alignment_gives_each_third_the_scores_of_its_lines_alone(laf, refused, tmp_path):
+    pairs = [pair for pair in toy.pairs(60, seed=1) if len(pair[0].split()) > 2][:12]
+    _, source, _, reference = toy.write_corpus(tmp_path, pairs, "aligned")
+    (links := tmp_path / "links").write_text("0-2 1-1 2-0\n0-0 1-1\n0-1 1-0\n" * 4)
+    tests = {"toy": {"source": source, "reference": reference, "alignment": str(links)}}
+    systems = {"A": {"checkpoints": str(toy.FORMAT_1), "wait_k": 1}}
+    study = write_study(tmp_path, systems, recipe=None, tests=tests, convention="paper", latency_unit="word")
+    laf("study", study)
+    results = json.loads((tmp_path / "out" / "results.json").read_text())
+    for third, first in (("easy", 1), ("middle", 2), ("hard", 0)):
+        [row] = results[f"toy ({third})"]["systems"][0]["settings"]
+        options = {"wait_k": 1, "convention": "paper", "latency_unit": "word"} | ALONE
+        alone = evaluate(Translator.from_pretrained(toy.FORMAT_1), *zip(*pairs[first::3], strict=True), **options)
+        assert [row[name] for name in ("BLEU", "AL")] == pytest.approx([alone[name] for name in ("BLEU", "AL")])
+    assert len({test["systems"][0]["settings"][0]["AL"] for test in results.values()}) > 2
+    links.write_text("0-0\n" * 12)
+    assert "no thirds" in refused("study", study)
+
+
 def test_a_failed_run_is_named_with_its_cause(tmp_path, capsys):
     study = write_study(tmp_path, {"A": None})
     (tmp_path / "train.target").write_text("one\n")
@@ -111,6 +130,7 @@ def test_runs_are_known_by_their_settings_and_the_contents_of_their_data(tmp_pat
     (tmp_path / "moved").mkdir()
     assert folders(write_study(tmp_path / "moved", renamed)) == [before[2], before[1]]
     assert not set(folders(path, max_steps=81)) & set(before)
+    assert folders(path, muon=True) == before and not set(folders(path, muon=False)) & set(before)
     with open(tmp_path / "train.source", "a") as file:
         file.write("eins\n")
     assert not set(folders(path)) & set(before)
@@ -149,6 +169,7 @@ def test_a_system_beats_the_flags_which_beat_the_shared_recipe(tmp_path):
         ({"A": None}, {"tests": {"t": {"source": "absent.de", "reference": "absent.en"}}}, "absent.de"),
         ({"A": None}, {"tests": {"t": {"source": "absent.de"}}}, "at least one reference"),
         ({"A": None}, {"convention": "fairseq"}, "convention must be"),
+        ({"A": None}, {"latency_unit": "words"}, "latency_unit must be"),
     ],
 )
 def test_a_faulty_study_is_refused_before_any_work(refused, tmp_path, systems, entries, cause):
