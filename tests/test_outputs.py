@@ -164,7 +164,7 @@ def test_weights_that_are_no_numbers_do_not_load(run, value):
         Translator.from_pretrained(run[0])
 
 
-@pytest.mark.parametrize("size", [100_000, 400_000], ids=["weights", "optimiser"])
+@pytest.mark.parametrize("size", [100_000, 300_000], ids=["weights", "optimiser"])
 def test_a_full_disk_names_the_checkpoint_and_the_run_resumes(laf, refused, run, size):
     folder, command = run
     with little_room(size):

@@ -164,9 +164,9 @@ def test_an_interrupted_run_keeps_its_lines_and_resumes(laf, tmp_path, monkeypat
     log.unlink()
     instances, starts = Simulation.instances, []
 
-    def interrupted(self, policy, start):
+    def interrupted(self, policy, start, *rest):
         starts.append(start)
-        for number, instance in enumerate(instances(self, policy, start)):
+        for number, instance in enumerate(instances(self, policy, start, *rest)):
             if number == 5 and len(starts) == 1:
                 assert len(log.read_bytes().splitlines()) == 5
                 raise KeyboardInterrupt

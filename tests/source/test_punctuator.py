@@ -160,7 +160,7 @@ def streamed(translator, text, monkeypatch):
         inform(sentence, *arguments)
 
     monkeypatch.setattr(Sentence, "inform", watched)
-    stream = translator.stream(policy="full", guards=False)
+    stream = translator.stream(wait_k=20, guards=False)  # `full` would put off its reading until the end
     counts = []
     for number, word in enumerate(words := text.split(), start=1):
         stream.push(word, final=number == len(words))

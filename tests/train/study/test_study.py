@@ -99,6 +99,7 @@ def test_a_study_scores_given_checkpoints_as_laf_evaluate_does(laf, tmp_path):
 
 def test_an_alignment_gives_each_third_the_scores_of_its_lines_alone(laf, refused, tmp_path):
     pairs = [pair for pair in toy.pairs(60, seed=1) if len(pair[0].split()) > 2][:12]
+    pairs = [(source, target + " more" * (line % 3)) for line, (source, target) in enumerate(pairs)]
     _, source, _, reference = toy.write_corpus(tmp_path, pairs, "aligned")
     (links := tmp_path / "links").write_text("0-2 1-1 2-0\n0-0 1-1\n0-1 1-0\n" * 4)
     tests = {"toy": {"source": source, "reference": reference, "alignment": str(links)}}
@@ -111,7 +112,7 @@ def test_an_alignment_gives_each_third_the_scores_of_its_lines_alone(laf, refuse
         options = {"wait_k": 1, "convention": "paper", "latency_unit": "word"} | ALONE
         alone = evaluate(Translator.from_pretrained(toy.FORMAT_1), *zip(*pairs[first::3], strict=True), **options)
         assert [row[name] for name in ("BLEU", "AL")] == pytest.approx([alone[name] for name in ("BLEU", "AL")])
-    assert len({test["systems"][0]["settings"][0]["AL"] for test in results.values()}) > 2
+    assert len({test["systems"][0]["settings"][0]["BLEU"] for test in results.values()}) == 4
     links.write_text("0-0\n" * 12)
     assert "no thirds" in refused("study", study)
 
