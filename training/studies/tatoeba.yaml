@@ -7,10 +7,19 @@ recipe:
   train_source: runs/tatoeba-split/train.de
   train_target: runs/tatoeba-split/train.en
   size: tiny
-  max_steps: 3000
+  # About one epoch, in the form that learns most in a minute.
+  encoder_layers: 2
+  decoder_layers: 2
+  attention_heads: 2
+  dropout: 0
+  batch_tokens: 1000
+  max_steps: 2000
   policy: wait-k
 tests:
-  held-out: {source: runs/tatoeba-split/held-out.de, reference: runs/tatoeba-split/held-out.en}
+  held-out:
+    source: runs/tatoeba-split/held-out.de
+    reference: runs/tatoeba-split/held-out.en
+    alignment: runs/tatoeba-split/held-out.align
 seeds: [42, 1, 2]
 
 systems:
@@ -37,21 +46,25 @@ systems:
   Full-sentence:
     recipe: &whole {policy: full, encoder: bidirectional, length_aware: false}
 
-  # Other policies, all without LAF. PsFuture runs on a multipath model, and hold-n on the full-sentence one.
+  # Other policies, with one seed and without LAF. PsFuture runs on a multipath model, and hold-n on the full-sentence one.
   MMA:
+    seeds: 42
     recipe: {policy: mma-il, length_aware: false}
     vary: {latency_weight: [0.4, 0.1]}
     baseline: No LAF
   ITST:
+    seeds: 42
     recipe: {policy: itst, length_aware: false}
     threshold: [0.2, 0.3, 0.4, 0.5]
     baseline: No LAF
   PsFuture:
+    seeds: 42
     recipe: {policy: multipath, length_aware: false}
     policy: psfuture
     threshold: [0.8, 0.92, 0.98]
     baseline: No LAF
   Hold-n:
+    seeds: 42
     recipe: *whole
     policy: hold-n
     threshold: [1, 2, 4]
