@@ -43,7 +43,7 @@ class Muon(torch.optim.AdamW):
             betas=(args.adam_beta1, args.adam_beta2),
             eps=args.adam_epsilon,
             # Elsewhere fp16 would leave the unscaling of gradients to a fused step, which ours does not do.
-            fused=args.device.type == "cpu",
+            fused=args.device.type == "cpu" or None,
         )
 
     @torch.no_grad()
