@@ -24,8 +24,7 @@ def test_matrices_come_near_the_orthogonal_factor_of_their_svd(shape, scale):
 
 
 def test_muon_takes_the_layers_matrices_and_the_rest_step_as_under_adamw(tmp_path):
-    ours, theirs = (toy.translator().model for _ in range(2))
-    theirs.load_state_dict(ours.state_dict())
+    ours, theirs = toy.model(), toy.model()
     before = {name: weight.detach().clone() for name, weight in ours.named_parameters()}
     args = TrainingArguments(tmp_path, learning_rate=0.01, weight_decay=0.1, use_cpu=True)
     still = "model.encoder.0.ffn_in.weight"

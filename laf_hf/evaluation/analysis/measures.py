@@ -137,6 +137,11 @@ def duplicate_shares(texts: Iterable[str], tokenize: Callable[[str], str]) -> li
     return shares
 
 
+def even_parts(values: Sequence[float], count: int) -> list[list[int]]:
+    """The indices of `values` in `count` even parts, from the lowest to the highest. Ties keep their order."""
+    return [part.tolist() for part in np.array_split(np.argsort(values, kind="stable"), count)]
+
+
 def inversions(links: Links) -> int:
     """The pairs of links that cross."""
     return sum((left[0] - right[0]) * (left[1] - right[1]) < 0 for left, right in combinations(links, 2))

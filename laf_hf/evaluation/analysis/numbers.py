@@ -123,7 +123,7 @@ class Analysis:
                 "BLEU": self._scores([traces[index] for index in part])["BLEU"],
                 "whole_sentence_BLEU": self._scores([whole[index] for index in part])["BLEU"],
             }
-            for part in np.array_split(np.argsort(values, kind="stable"), count)
+            for part in measures.even_parts(values, count)
         ]
 
     def _example(self, item: Trace) -> dict[str, Any]:

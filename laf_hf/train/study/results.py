@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from laf_hf.errors import InputError
-from laf_hf.evaluation.analysis.measures import Links, duplicate_shares, inversions
+from laf_hf.evaluation.analysis.measures import Links, duplicate_shares, even_parts, inversions
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.curves import Curve, gain_at_equal_lag, resamplers
 from laf_hf.evaluation.instances import LOG_NAME
@@ -41,8 +41,8 @@ class TestSet:
         crossings = list(map(inversions, links))
         if len(crossings) < len(_THIRDS) or min(crossings) == max(crossings):
             raise InputError("its lines do not differ in their number of crossing links, so they have no thirds")
-        parts = np.array_split(np.argsort(crossings, kind="stable"), len(_THIRDS))
-        return {name: replace(self, lines=part.tolist()) for name, part in zip(_THIRDS, parts, strict=True)}
+        parts = even_parts(crossings, len(_THIRDS))
+        return {name: replace(self, lines=part) for name, part in zip(_THIRDS, parts, strict=True)}
 
     def results(self, systems: Sequence[System]) -> dict[str, Any]:
         """Each system's scores, setting by setting and seed by seed, and its gain over its baseline."""
