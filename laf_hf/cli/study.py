@@ -21,8 +21,9 @@ from laf_hf.outputs import write_whole, writing_to
 from laf_hf.text.files import read_test_set
 from laf_hf.train.arguments import parse_flags
 from laf_hf.train.study.plan import Study, System, read_study
-from laf_hf.train.study.results import TestSet, latex, markdown
+from laf_hf.train.study.results import TestSet, thirds
 from laf_hf.train.study.runs import last_line, train_all
+from laf_hf.train.study.tables import latex, markdown
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def run(argv: list[str]) -> None:
         _discard_results(study.folder)
         failed = train_all(untrained, args.jobs, args.accelerate_config)
         if ready := [system for system in study.systems if all(item.is_trained for item in system.all_runs)]:
-            _report({name: test_set.results(ready) for name, test_set in test_sets.items()}, study.folder)
+            _report({part: found for item in test_sets for part, found in item.results(ready).items()}, study.folder)
     if absent := [system.name for system in study.systems if system not in ready]:
         logger.warning("Not trained yet, and so not in the table: %s", "; ".join(absent))
     if failed:
@@ -80,23 +81,23 @@ def _chosen(study: Study, names: list[str] | None) -> list[System]:
     return [systems[name] for name in names or systems]
 
 
-def _test_sets(study: Study, device: str | None, requests: list[str]) -> dict[str, TestSet]:
+def _test_sets(study: Study, device: str | None, requests: list[str]) -> list[TestSet]:
     """Made before any training, so that a faulty test set costs nothing."""
     language = study.systems[0].all_models[0].settings.get("target_lang")
     metrics = load_metrics(requests)
-    test_sets = {}
+    test_sets = []
     for name, files in study.tests.items():
         sources, references = read_test_set(files.source, files.references)
         firsts = [row[0] for row in references]
         convention = choose_convention(firsts, language, study.convention, study.latency_unit, metrics=metrics)
-        test_sets[name] = whole = TestSet(sources, references, convention, study.folder / "logs" / name, device)
+        parts = {name: list(range(len(sources)))}
         if files.alignment is not None:
             links = read_links(Path(files.alignment), sources, firsts)
             with at_place(files.alignment):
-                thirds = {f"{name} ({third})": part for third, part in whole.thirds(links).items()}
-            if taken := thirds.keys() & study.tests.keys():
+                parts |= thirds(name, links)
+            if taken := (parts.keys() - {name}) & study.tests.keys():
                 raise InputError(f"the test set {min(taken)!r} needs another name, since a third of {name!r} gets that")
-            test_sets |= thirds
+        test_sets.append(TestSet(sources, references, convention, study.folder / "logs" / name, device, parts))
     return test_sets
 
 

@@ -1,10 +1,10 @@
-"""A study's trained systems on each test set: their scores, and those as Markdown and LaTeX."""
+"""A study's trained systems on a test set: their scores, and their gains at equal lag."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from laf_hf.errors import InputError
 from laf_hf.evaluation.analysis.measures import Links, duplicate_shares, even_parts, inversions
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.curves import Curve, gain_at_equal_lag, resamplers
-from laf_hf.evaluation.instances import LOG_NAME
-from laf_hf.evaluation.latex import tabular
-from laf_hf.evaluation.report import Cells, gain_cells
+from laf_hf.evaluation.instances import LOG_NAME, Instance
 from laf_hf.evaluation.scores import score
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import logged
@@ -25,53 +23,53 @@ _AVERAGED = ("BLEU", "chrF", "AL", "LAAL", "DAL", "duplicate_3grams")
 _THIRDS = ("easy", "middle", "hard")
 
 
+class _Scored(NamedTuple):
+    """One log. `resampled` has each quality as `resamplers` gives it."""
+
+    row: dict[str, Any]
+    resampled: dict[str, np.ndarray]
+
+
+_BySeed = dict[int | None, list[_Scored]]
+
+
+def thirds(name: str, links: Sequence[Links]) -> dict[str, list[int]]:
+    """As in the paper's table 2: from the lines whose `links` cross least often to those that cross most."""
+    crossings = list(map(inversions, links))
+    if len(crossings) < len(_THIRDS) or min(crossings) == max(crossings):
+        raise InputError("its lines do not differ in their number of crossing links, so they have no thirds")
+    parts = even_parts(crossings, len(_THIRDS))
+    return {f"{name} ({third})": lines for third, lines in zip(_THIRDS, parts, strict=True)}
+
+
 @dataclass(frozen=True)
 class TestSet:
-    """Keeps its logs under `folder`, and resumes from them. With `lines`, only those indices are scored."""
+    """Keeps its logs under `folder`, and resumes from them.
+
+    Args:
+        parts: The indices of the lines that are scored together, by name: all of them, and any thirds.
+    """
 
     sources: Sequence[str]
     references: Sequence[Sequence[str]]
     convention: Convention
     folder: Path
     device: str | None
-    lines: Sequence[int] | None = None
+    parts: Mapping[str, Sequence[int]]
 
-    def thirds(self, links: Sequence[Links]) -> dict[str, "TestSet"]:
-        """As in the paper's table 2: from the lines whose `links` cross least often to those that cross most."""
-        crossings = list(map(inversions, links))
-        if len(crossings) < len(_THIRDS) or min(crossings) == max(crossings):
-            raise InputError("its lines do not differ in their number of crossing links, so they have no thirds")
-        parts = even_parts(crossings, len(_THIRDS))
-        return {name: replace(self, lines=part) for name, part in zip(_THIRDS, parts, strict=True)}
-
-    def results(self, systems: Sequence[System]) -> dict[str, Any]:
-        """Each system's scores, setting by setting and seed by seed, and its gain over its baseline."""
-        scored = {system.name: self._scored(system) for system in systems}
-        metrics = [metric.label for metric in self.convention.metrics]
-        entries = []
+    def results(self, systems: Sequence[System]) -> dict[str, dict[str, Any]]:
+        """For each part, each system's scores, setting by setting and seed by seed, and its gain over its baseline."""
+        scored: dict[str, dict[str, _BySeed]] = {part: {system.name: {} for system in systems} for part in self.parts}
         for system in systems:
-            rows, curves = scored[system.name]
-            entry: dict[str, Any] = {"system": system.name, "seeds": list(system.models), "baseline": system.baseline}
-            for quality, curve in curves.items():
-                entry |= _spread(quality, curve.scores[..., 0].mean(1).tolist())
-                if system.baseline in scored:
-                    gain = gain_at_equal_lag(curve, scored[system.baseline][1][quality])
-                    entry |= (gain or {}) if quality == "BLEU" else {f"{quality}_gain_at_equal_lag": gain}
-            entries.append(entry | {"settings": [_over_seeds(seeds, metrics) for seeds in zip(*rows, strict=True)]})
-        return {
-            "lag": self.convention.lag,
-            "latency_unit": self.convention.unit,
-            "metrics": metrics,
-            "systems": entries,
-        }
+            for head, instances in self._logs(system):
+                for part, lines in self.parts.items():
+                    of_seed = scored[part][system.name].setdefault(head["seed"], [])
+                    of_seed.append(self._scored(head, [instances[line] for line in lines]))
+        return {part: self._compared(systems, found) for part, found in scored.items()}
 
-    def _scored(self, system: System) -> tuple[list[list[dict[str, Any]]], dict[str, Curve]]:
-        rows: list[list[dict[str, Any]]] = []
-        resample = resamplers(self.convention)
-        scores: dict[str, list[np.ndarray]] = {quality: [] for quality in resample}
-        metric = self.convention.bleu()
+    def _logs(self, system: System) -> Iterator[tuple[dict[str, Any], list[Instance]]]:
+        """Each of the system's logs, behind the first fields of its row."""
         for seed, variants in system.models.items():
-            rows.append([])
             for variant, model in variants.items():
                 translator = model.load(self.device)
                 simulation = Simulation(
@@ -81,16 +79,41 @@ class TestSet:
                     setting = setting_name(policy)
                     folder = self.folder / model.name / (setting + "-true-length" * system.true_length)
                     folder.mkdir(parents=True, exist_ok=True)
-                    instances = logged(simulation, policy, self.convention, folder / LOG_NAME)
-                    if self.lines is not None:
-                        instances = [instances[line] for line in self.lines]
-                    duplicates = duplicate_shares((item.prediction for item in instances), metric.tokenizer)
-                    row = {"variant": variant, "setting": setting, "seed": seed, "model": model.name}
-                    rows[-1].append(row | score(instances, self.convention) | {"duplicate_3grams": duplicates[2]})
-                    for quality, found in scores.items():
-                        found.append(resample[quality](instances))
-        lags = np.array([[row[self.convention.lag] for row in seed] for seed in rows], dtype=float)
-        return rows, {quality: Curve(lags, np.reshape(found, (*lags.shape, -1))) for quality, found in scores.items()}
+                    head = {"variant": variant, "setting": setting, "seed": seed, "model": model.name}
+                    yield head, logged(simulation, policy, self.convention, folder / LOG_NAME)
+
+    def _scored(self, head: dict[str, Any], instances: list[Instance]) -> _Scored:
+        duplicates = duplicate_shares((item.prediction for item in instances), self.convention.bleu().tokenizer)
+        return _Scored(
+            head | score(instances, self.convention) | {"duplicate_3grams": duplicates[2]},
+            {quality: resample(instances) for quality, resample in resamplers(self.convention).items()},
+        )
+
+    def _compared(self, systems: Sequence[System], scored: dict[str, _BySeed]) -> dict[str, Any]:
+        metrics = [metric.label for metric in self.convention.metrics]
+        entries = []
+        for system in systems:
+            entry: dict[str, Any] = {"system": system.name, "seeds": list(system.models), "baseline": system.baseline}
+            for quality in ("BLEU", *metrics):
+                curve = self._curve(scored[system.name], quality)
+                entry |= _spread(quality, curve.scores[..., 0].mean(1).tolist())
+                if system.baseline in scored:
+                    gain = gain_at_equal_lag(curve, self._curve(scored[system.baseline], quality))
+                    entry |= (gain or {}) if quality == "BLEU" else {f"{quality}_gain_at_equal_lag": gain}
+            settings = zip(*scored[system.name].values(), strict=True)
+            entries.append(entry | {"settings": [_over_seeds([log.row for log in logs], metrics) for logs in settings]})
+        return {
+            "lag": self.convention.lag,
+            "latency_unit": self.convention.unit,
+            "metrics": metrics,
+            "systems": entries,
+        }
+
+    def _curve(self, seeds: _BySeed, quality: str) -> Curve:
+        return Curve(
+            np.array([[log.row[self.convention.lag] for log in logs] for logs in seeds.values()], dtype=float),
+            np.array([[log.resampled[quality] for log in logs] for logs in seeds.values()]),
+        )
 
 
 def _over_seeds(rows: Sequence[dict[str, Any]], metrics: list[str]) -> dict[str, Any]:
@@ -103,86 +126,3 @@ def _over_seeds(rows: Sequence[dict[str, Any]], metrics: list[str]) -> dict[str,
 
 def _spread(quality: str, scores: list[float]) -> dict[str, float | None]:
     return {quality: fmean(scores), f"{quality}_sd": stdev(scores) if len(scores) > 1 else None}
-
-
-def markdown(results: dict[str, Any]) -> str:
-    """For each test set, the systems against their baselines, and then each setting."""
-    return "\n".join(line for name, test in results.items() for line in _section(name, test))
-
-
-def latex(results: dict[str, Any]) -> str:
-    """The same tables, each under a comment with its test set's name."""
-    return "\n".join(f"% {name}\n{tabular(*cells)}" for name, test in results.items() for cells in _tables(test))
-
-
-def _section(name: str, test: dict[str, Any]) -> Iterator[str]:
-    yield f"## {name}\n"
-    for headings, rows in _tables(test):
-        yield from _table(headings, [[cell.replace("|", "\\|") for cell in row] for row in rows])
-    signatures = (run["signature"] for item in test["systems"] for row in item["settings"] for run in row["runs"])
-    yield from (f"`{signature}`\n" for signature in dict.fromkeys(signatures))
-
-
-def _tables(test: dict[str, Any]) -> Iterator[Cells]:
-    systems = test["systems"]
-    qualities = ["BLEU", *test["metrics"]]
-    for quality in qualities:
-        headings = [
-            "System",
-            "Seeds",
-            f"Mean {quality}",
-            "Baseline",
-            f"Gain at equal {test['lag']}",
-            "95% interval",
-            "p",
-        ]
-        rows = [
-            [
-                item["system"],
-                str(len(item["seeds"])),
-                _mean(item, quality),
-                item["baseline"] or "",
-                *_gain(item, quality),
-            ]
-            for item in systems
-        ]
-        yield headings, rows
-    rows = [
-        [
-            item["system"],
-            f"{row['variant']} {row['setting']}".strip(),
-            *(_mean(row, quality) for quality in qualities),
-            *(_number(row[key], ".2f") for key in ("chrF", "AL", "LAAL", "DAL")),
-            _number(row["duplicate_3grams"], ".1%"),
-        ]
-        for item in systems
-        for row in item["settings"]
-    ]
-    yield ["System", "Setting", *qualities, "chrF", "AL", "LAAL", "DAL", "Duplicate 3-grams"], rows
-
-
-def _gain(item: dict[str, Any], quality: str) -> list[str]:
-    found = item if quality == "BLEU" else item.get(f"{quality}_gain_at_equal_lag") or {}
-    if "gain" not in found:
-        return ["not comparable" if item["baseline"] else "", "", ""]
-    compared = found["settings_compared"]
-    settings = len(item["settings"])
-    gain, *rest = gain_cells(found, quality)
-    return [gain + f" ({compared} of {settings} settings)" * (compared < settings), *rest]
-
-
-def _mean(row: dict[str, Any], quality: str) -> str:
-    form = ".2f" if quality == "BLEU" else ".4f"
-    spread = row[f"{quality}_sd"]
-    return f"{row[quality]:{form}}" + ("" if spread is None else f" ± {spread:{form}}")
-
-
-def _number(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def _table(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(3, *map(len, column)) for column in zip(headings, *rows, strict=True)]
-    for row in (headings, ["-" * width for width in widths], *rows):
-        yield f"| {' | '.join(map(str.ljust, row, widths))} |"
-    yield ""
