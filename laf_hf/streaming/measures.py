@@ -5,6 +5,7 @@ from bisect import bisect_right
 from laf_hf.streaming.guards import Report
 from laf_hf.streaming.part import Part, TargetWord, spelt
 from laf_hf.text.amounts import changed_measures, guessed_measures
+from laf_hf.text.languages import Languages
 from laf_hf.text.literals import misread_thousands
 from laf_hf.text.words import join_words
 
@@ -40,7 +41,7 @@ def with_measures_kept(part: Part, new: list[TargetWord], report: Report) -> lis
     return [_with_thousands_kept(word, source, part.codec.languages) for word in words[len(part.delivered) :]]
 
 
-def _with_thousands_kept(word: TargetWord, source: str, languages: tuple[str | None, str | None]) -> TargetWord:
+def _with_thousands_kept(word: TargetWord, source: str, languages: Languages) -> TargetWord:
     text = word.text
     if any(map(str.isdigit, text)):
         for start, stop, form in reversed(list(misread_thousands(source, text, languages))):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from text_to_num import alpha2digit
 
-from laf_hf.text.languages import base_code
+from laf_hf.text.languages import Languages, base_code
 from laf_hf.text.literals import NUMBER, value
 from laf_hf.text.units import SCALES, are_rivals, measure_at, unit_in_place_of
 
@@ -74,9 +74,7 @@ def amounts(text: str, language: str | None) -> tuple[Amount, ...]:
     return tuple(found)
 
 
-def changed_measures(
-    source: str, target: str, languages: tuple[str | None, str | None]
-) -> Iterator[tuple[Measure, str]]:
+def changed_measures(source: str, target: str, languages: Languages) -> Iterator[tuple[Measure, str]]:
     """Where `target` has a number of the source with another unit or scale, and the name that is right there."""
     said = amounts(source, languages[0])
     written = amounts(target, languages[1]) if any(amount.measures for amount in said) else ()
@@ -87,7 +85,7 @@ def changed_measures(
                 yield measure, name
 
 
-def guessed_measures(source: str, target: str, languages: tuple[str | None, str | None]) -> Iterator[Measure]:
+def guessed_measures(source: str, target: str, languages: Languages) -> Iterator[Measure]:
     """Those of `target` that cannot be judged while the source is open, in their order."""
     said = amounts(source, languages[0])
     if not said:

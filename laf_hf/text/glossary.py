@@ -14,11 +14,11 @@ import regex
 
 from laf_hf.errors import InputError, at_place
 from laf_hf.text.files import read_lines
-from laf_hf.text.languages import base_code, language_named
+from laf_hf.text.languages import Languages, base_code, language_named
 from laf_hf.text.lexicon import is_common
 from laf_hf.text.punctuation import ends_in_full_stop
 from laf_hf.text.scripts import UNSPACED, has_unspaced
-from laf_hf.text.tables import Columns, Languages, Layout, Row, find_layout, line_rows, pair_columns, quoted_rows
+from laf_hf.text.tables import Columns, Layout, Row, find_layout, line_rows, pair_columns, quoted_rows
 
 MAX_TERM_CHARACTERS = 200
 _MOST_TARGETS = 64  # of one term

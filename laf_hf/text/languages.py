@@ -11,6 +11,8 @@ from langcodes import Language, find, tag_is_valid
 
 from laf_hf.errors import InputError, MissingLanguage
 
+Languages = tuple[str | None, str | None]  # of the source and the target, where they are known
+
 # Hangul is how Korean is written, whichever of the two a code names.
 _SAME_SCRIPT = {"Hang": "Kore"}
 # The member that stands for its whole language, where the standards name none or another.

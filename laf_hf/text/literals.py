@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import regex
 
-from laf_hf.text.languages import base_code
+from laf_hf.text.languages import Languages, base_code
 from laf_hf.text.scripts import has_unspaced
 
 NUMBER = re.compile(r"(?:(?<![^\s(<>=$€£+-])\.)?[0-9]+(?:[.,:'’][0-9]+)*")  # ".5" is a half
@@ -90,9 +90,7 @@ def with_separators(number: str, source_lang: str | None, target_lang: str | Non
     return swapped if reads != writes and _WITH_DECIMAL_POINT.fullmatch(swapped if reads else number) else number
 
 
-def misread_thousands(
-    source: str, target: str, languages: tuple[str | None, str | None]
-) -> Iterator[tuple[int, int, str]]:
+def misread_thousands(source: str, target: str, languages: Languages) -> Iterator[tuple[int, int, str]]:
     """Where `target` has kept a source's mark for thousands, which its readers take for a decimal's, and the mend.
 
     A decimal point is left as it is, since "3.11" may be a version, a section or a time.

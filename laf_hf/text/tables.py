@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from laf_hf.errors import InputError
 from laf_hf.text.files import LONE_CR
-from laf_hf.text.languages import base_code, language_named
+from laf_hf.text.languages import Languages, base_code, language_named
 
 logger = logging.getLogger(__name__)
 
-Languages = tuple[str | None, str | None]
 Columns = tuple[int, int]
 Row = tuple[int, list[str]]  # a line's number, and its cells
 

@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from laf_hf.configuration_laf import LafConfig
 from laf_hf.configuration_stock import AnyConfig, StockConfig
 from laf_hf.errors import InputError, at_place
+from laf_hf.text.languages import Languages
 from laf_hf.text.lexicon import UNKNOWN_MARK, is_common, with_lost_letters
 from laf_hf.text.literals import PICTOGRAPHS
 from laf_hf.text.punctuation import as_recognised
@@ -131,7 +132,7 @@ class WordCodec(ABC):
         return True
 
     @property
-    def languages(self) -> tuple[str | None, str | None]:
+    def languages(self) -> Languages:
         return self.config.source_lang, self.config.target_lang
 
     def split(self, text: str, previous: str = " ") -> list[tuple[str, bool]]:

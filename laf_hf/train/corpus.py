@@ -17,10 +17,9 @@ from datasets.exceptions import DatasetGenerationError, DatasetsError
 
 from laf_hf.errors import InputError, at_place
 from laf_hf.text.files import read_lines, read_parallel
-from laf_hf.text.languages import is_single_language, language_named
+from laf_hf.text.languages import Languages, is_single_language, language_named
 from laf_hf.text.tables import (
     HEAD_LINES,
-    Languages,
     Layout,
     find_layout,
     line_rows,
