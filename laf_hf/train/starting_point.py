@@ -75,7 +75,10 @@ def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) ->
     else:
         tokenizer = load_tokenizer(located(arguments, options.tokenizer))
     kind = named_model_class(options.model_class) or LafForSimultaneousTranslation
-    model = kind(kind.config_class.from_size(options.size, vocab_size=len(tokenizer), **settings))
+    config = kind.config_class.from_size(options.size, vocab_size=len(tokenizer), **settings)
+    if (config.encoder, config.schedule) == ("bidirectional", "full"):
+        config.open_suffix_ids = [config.eos_token_id]  # it will never see a source without one, and would loop on it
+    model = kind(config)
     model.mark_words(tokenizer)
     return model, tokenizer
 

@@ -276,6 +276,13 @@ def test_the_forms_of_laf(laf, corpus, tmp_path, flags, gated_detached_predicted
     assert ("model.future_gate.gates" in weights(tmp_path)) == config.gated_future
 
 
+@pytest.mark.parametrize(("schedule", "closes"), [("full", True), ("wait-k", False)])
+def test_a_bidirectional_encoder_gets_prefixes_in_the_form_that_it_learnt(laf, corpus, tmp_path, schedule, closes):
+    laf(*TRAIN, *corpus, "--encoder=bidirectional", f"--policy={schedule}", "--max-steps=1", "--output-dir", tmp_path)
+    translator = Translator.from_pretrained(tmp_path)
+    assert translator.model.model.framed([7, 8]) == [7, 8, *[translator.tokenizer.eos_token_id] * closes]
+
+
 def test_a_run_without_a_gate_resumes_without_one(laf, refused, corpus, tmp_path):
     run = [*TRAIN, *corpus, "--output-dir", tmp_path]
     laf(*run, "--laf-form=detached", "--max-steps=1")
