@@ -30,6 +30,11 @@ systems:
     recipe: {laf_form: detached}
     vary: {wait_k: *lags}
     baseline: No LAF
+  Detached LAF, told the length:
+    recipe: {laf_form: detached}
+    vary: {wait_k: [1]}
+    true_length: true
+    baseline: No LAF
   Paper's LAF, once a sentence:
     recipe: {laf_form: per-sentence}
     vary: {wait_k: *lags}
@@ -44,13 +49,14 @@ systems:
     vary: {wait_k: *lags}
     baseline: No LAF
   Full-sentence:
+    seeds: 42
     recipe: &whole {policy: full, encoder: bidirectional, length_aware: false}
 
   # Other policies, with one seed and without LAF. PsFuture runs on a multipath model, and hold-n on the full-sentence one.
   MMA:
     seeds: 42
     recipe: {policy: mma-il, length_aware: false}
-    vary: {latency_weight: [0.4, 0.1]}
+    vary: {latency_weight: [1, 0.4]}
     baseline: No LAF
   ITST:
     seeds: 42
@@ -67,5 +73,5 @@ systems:
     seeds: 42
     recipe: *whole
     policy: hold-n
-    threshold: [1, 2, 4]
+    threshold: [2, 4]
     baseline: No LAF
