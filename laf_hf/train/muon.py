@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from transformers import TrainingArguments
 
 from laf_hf.nn.layers import Layer
@@ -45,6 +45,7 @@ class Muon(torch.optim.AdamW):
             # Elsewhere fp16 would leave the unscaling of gradients to a fused step, which ours does not do.
             fused=args.device.type == "cpu" or None,
         )
+        self._share = slice(args.process_index, None, args.world_size) if args.world_size > 1 and args.use_cpu else None
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -64,11 +65,20 @@ class Muon(torch.optim.AdamW):
                     step=torch.zeros(()), momentum=torch.zeros_like(matrix), rows=matrix.new_zeros(len(matrix))
                 )
             matrix.grad.lerp_(state["momentum"].lerp_(matrix.grad, 1 - decay), decay)
-        directions = orthogonalised(torch.stack([matrix.grad for matrix in matrices]))
+        directions = self._orthogonalised(torch.stack([matrix.grad for matrix in matrices]))
         squares = zip(states, directions.square().mean(2), strict=True)
         rows = torch.stack([state["rows"].lerp_(square, 1 - _ROW_DECAY) for state, square in squares])
         directions = directions * (rows[..., None] + _TINY).rsqrt()
         return directions * (_STEP_SIZE * (directions.square().mean((1, 2), keepdim=True) + _TINY).rsqrt())
+
+    def _orthogonalised(self, matrices: Tensor) -> Tensor:
+        """Every process has the same [N, R, C]. On CPUs it is cheaper to send results than to repeat the products."""
+        if self._share is None:
+            return orthogonalised(matrices)
+        results = torch.zeros_like(matrices)
+        results[self._share] = orthogonalised(matrices[self._share])
+        distributed.all_reduce(results)
+        return results
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
