@@ -111,7 +111,7 @@ def _compare_curves(
             if row["curve"] != baseline:
                 gain = compared.get(row["curve"])
                 row[key] = None if gain is None else {"baseline": baseline, **gain}
-        if args.plot:
+        if args.plot and quality != "chrF":
             from laf_hf.evaluation.plot import Mark, plot_curves
 
             marks = [

@@ -1,4 +1,4 @@
-"""Logs as curves of quality against lag: the BLEU that one gains over another at equal lag, and how sure that is."""
+"""Logs as curves of quality against lag: what one gains over another at equal lag, and how sure that is."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sacrebleu import BLEU
+from sacrebleu import BLEU, CHRF
 
 from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import Convention
@@ -90,6 +90,20 @@ def resampled_bleu(instances: Sequence[Instance], metric: BLEU) -> np.ndarray:
     return np.array([bleu(row[:order], row[order:-2], row[-2], row[-1]).score for row in sums])
 
 
+def resampled_chrf(instances: Sequence[Instance]) -> np.ndarray:
+    """The same for chrF, whose counts sacreBLEU keeps private.
+
+    It is mostly recall, so a resample moves it as it moves the sentences' mean, weighted by their references' lengths.
+    """
+    metric = CHRF()
+    references = [item.references for item in instances]
+    whole = metric.corpus_score([item.prediction for item in instances], list(zip(*references, strict=True))).score
+    parts = np.array([metric.sentence_score(item.prediction, item.references).score for item in instances])
+    weights = np.vstack((np.ones(len(parts)), _draws(len(parts)))) * [max(1, len(first)) for first, *_ in references]
+    means = weights @ parts / weights.sum(1)
+    return whole + means - means[0]
+
+
 def resampled_metric(instances: Sequence[Instance], metric: ExtraMetric) -> np.ndarray:
     """The same for any metric. Each resample moves the corpus's score as it moves the mean of the parts."""
     parts = metric.parts(instances)
@@ -97,9 +111,9 @@ def resampled_metric(instances: Sequence[Instance], metric: ExtraMetric) -> np.n
 
 
 def resamplers(convention: Convention) -> dict[str, Resampler]:
-    """For each score that curves are compared by, with BLEU first."""
+    """For each score that curves are compared by, with BLEU first. chrF shows a gain that comes of writing less."""
     extra = {metric.label: partial(resampled_metric, metric=metric) for metric in convention.metrics}
-    return {"BLEU": partial(resampled_bleu, metric=convention.bleu()), **extra}
+    return {"BLEU": partial(resampled_bleu, metric=convention.bleu()), "chrF": resampled_chrf, **extra}
 
 
 def _draws(size: int) -> np.ndarray:

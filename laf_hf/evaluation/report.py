@@ -88,9 +88,14 @@ def gain_table(gains: dict[str, dict[str, float] | None], quality: str, lag: str
 
 
 def gain_cells(gain: dict[str, float], quality: str) -> list[str]:
-    """The gain, its interval and p. Other metrics than BLEU often run from 0 to 1."""
-    form = "+.2f" if quality == "BLEU" else "+.4f"
+    """The gain, its interval and p."""
+    form = "+" + score_format(quality)
     return [f"{gain['gain']:{form}}", f"{gain['gain_low']:{form}} to {gain['gain_high']:{form}}", f"{gain['p']:.3f}"]
+
+
+def score_format(quality: str) -> str:
+    """Extra metrics often run from 0 to 1."""
+    return ".2f" if quality in ("BLEU", "chrF") else ".4f"
 
 
 def write_scores(rows: Sequence[dict[str, Any]], folder: Path) -> None:

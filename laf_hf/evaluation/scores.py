@@ -50,6 +50,12 @@ def score(instances: Sequence[Instance], convention: Convention) -> dict[str, An
     }
 
 
+def length_ratio(instances: Sequence[Instance]) -> float:
+    """The words written, over those of the first references."""
+    written = sum(len(split_words(item.prediction)) for item in instances)
+    return written / max(1, sum(len(split_words(item.references[0])) for item in instances))
+
+
 def headline_scores(
     translations: Sequence[Translation], references: Sequence[str], translator: Translator
 ) -> dict[str, float]:

@@ -14,7 +14,7 @@ from laf_hf.decoding.sentence import Settings
 from laf_hf.errors import InputError
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.instances import LOG_NAME, Instance, instance_of, to_line
-from laf_hf.evaluation.scores import score, term_scores, terms_used
+from laf_hf.evaluation.scores import length_ratio, score, term_scores, terms_used
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import begin_setting, logged
 from laf_hf.outputs import write_whole
@@ -108,14 +108,13 @@ class _Talks:
     def compared(self, found: list[Instance], given: list[Instance]) -> dict[str, Any]:
         yardstick = score(given, replace(self.convention, metrics=()))
         document, true_document = self._document_bleu(found), self._document_bleu(given)
-        written = sum(len(split_words(item.prediction)) for item in found)
         return (score(found, self.convention) | self._carried_over(found)) | {
             "true_ends_BLEU": yardstick["BLEU"],
             "true_ends_LAAL": yardstick["LAAL"],
             "document_BLEU": document,
             "true_ends_document_BLEU": true_document,
             "document_BLEU_kept": document / true_document if true_document else None,
-            "length_ratio": written / max(1, sum(len(split_words(item.references[0])) for item in found)),
+            "length_ratio": length_ratio(found),
         }
 
     def _carried_over(self, instances: list[Instance]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ import pytest
 from helpers import toy
 from hypothesis import given
 from hypothesis import strategies as st
-from sacrebleu import BLEU
+from sacrebleu import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from laf_hf.evaluation.curves import RESAMPLES, Curve, gain_at_equal_lag, resampled_bleu
+from laf_hf.evaluation import curves
+from laf_hf.evaluation.curves import RESAMPLES, Curve, gain_at_equal_lag, resampled_bleu, resampled_chrf
 from laf_hf.evaluation.instances import Instance
 
 
@@ -62,3 +63,14 @@ def test_the_bootstrap_agrees_with_sacrebleus():
     )
     # No sentence got worse, so no paired resample can show a loss, though each score is far less sure than that.
     assert 0 <= found["gain_low"] < found["gain"] < results["BLEU"][0].ci / 2
+
+
+def test_the_resampled_chrf_follows_sacrebleus_score_of_each_resample():
+    """Long lines are the worse ones here, so an unweighted mean of the sentences would not."""
+    random, references = np.random.default_rng(0), [target for _, target in toy.pairs(60, longest=12)]
+    lines = [" ".join(line.split()[: random.integers(1, 6)]) for line in references]
+    whole, *resamples = resampled_chrf([Instance(0, a, [], 1, [b]) for a, b in zip(lines, references, strict=True)])
+    assert whole == pytest.approx(CHRF().corpus_score(lines, [references]).score)
+    for draw, ours in zip(curves._draws(60)[:10], resamples, strict=False):
+        drawn = [np.repeat(side, draw).tolist() for side in (lines, references)]
+        assert ours == pytest.approx(CHRF().corpus_score(drawn[0], drawn[1:]).score, abs=np.std(resamples) / 4)

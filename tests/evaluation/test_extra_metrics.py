@@ -95,7 +95,7 @@ def test_a_study_compares_its_systems_by_each_metric(laf, scripts, tmp_path):
     assert "Mean lengths" in laf("study", tmp_path / "study.yaml", "--metrics", scripts["lengths"])
     first, second = json.loads((tmp_path / "results.json").read_text())["t"]["systems"]
     assert second["lengths_gain_at_equal_lag"]["gain"] == pytest.approx(second["lengths"] - first["lengths"])
-    assert (tmp_path / "results.tex").read_text().count(r"A\_1 & ") == 6 and (tmp_path / "t.lengths.pdf").exists()
+    assert (tmp_path / "results.tex").read_text().count(r"A\_1 & ") == 8 and (tmp_path / "t.lengths.pdf").exists()
 
 
 def test_a_corpus_metric_gets_the_spread_of_a_real_bootstrap(scripts):

@@ -13,13 +13,13 @@ from laf_hf.evaluation.analysis.measures import Links, duplicate_shares, even_pa
 from laf_hf.evaluation.conventions import Convention
 from laf_hf.evaluation.curves import Curve, gain_at_equal_lag, resamplers
 from laf_hf.evaluation.instances import LOG_NAME, Instance
-from laf_hf.evaluation.scores import score
+from laf_hf.evaluation.scores import length_ratio, score
 from laf_hf.evaluation.simulation import Simulation
 from laf_hf.evaluation.sweep import logged
 from laf_hf.policies.selection import setting_name
 from laf_hf.train.study.plan import System
 
-_AVERAGED = ("BLEU", "chrF", "AL", "LAAL", "DAL", "duplicate_3grams")
+_AVERAGED = ("AL", "LAAL", "DAL", "length_ratio", "duplicate_3grams")
 _THIRDS = ("easy", "middle", "hard")
 
 
@@ -84,28 +84,30 @@ class TestSet:
 
     def _scored(self, head: dict[str, Any], instances: list[Instance]) -> _Scored:
         duplicates = duplicate_shares((item.prediction for item in instances), self.convention.bleu().tokenizer)
+        output = {"length_ratio": length_ratio(instances), "duplicate_3grams": duplicates[2]}
         return _Scored(
-            head | score(instances, self.convention) | {"duplicate_3grams": duplicates[2]},
+            head | score(instances, self.convention) | output,
             {quality: resample(instances) for quality, resample in resamplers(self.convention).items()},
         )
 
     def _compared(self, systems: Sequence[System], scored: dict[str, _BySeed]) -> dict[str, Any]:
-        metrics = [metric.label for metric in self.convention.metrics]
+        qualities = list(resamplers(self.convention))
         entries = []
         for system in systems:
             entry: dict[str, Any] = {"system": system.name, "seeds": list(system.models), "baseline": system.baseline}
-            for quality in ("BLEU", *metrics):
+            for quality in qualities:
                 curve = self._curve(scored[system.name], quality)
                 entry |= _spread(quality, curve.scores[..., 0].mean(1).tolist())
                 if system.baseline in scored:
                     gain = gain_at_equal_lag(curve, self._curve(scored[system.baseline], quality))
                     entry |= (gain or {}) if quality == "BLEU" else {f"{quality}_gain_at_equal_lag": gain}
             settings = zip(*scored[system.name].values(), strict=True)
-            entries.append(entry | {"settings": [_over_seeds([log.row for log in logs], metrics) for logs in settings]})
+            entry["settings"] = [_over_seeds([log.row for log in logs], qualities) for logs in settings]
+            entries.append(entry)
         return {
             "lag": self.convention.lag,
             "latency_unit": self.convention.unit,
-            "metrics": metrics,
+            "metrics": [metric.label for metric in self.convention.metrics],
             "systems": entries,
         }
 
@@ -116,11 +118,11 @@ class TestSet:
         )
 
 
-def _over_seeds(rows: Sequence[dict[str, Any]], metrics: list[str]) -> dict[str, Any]:
-    columns = {name: [row[name] for row in rows] for name in (*_AVERAGED, *metrics)}
+def _over_seeds(rows: Sequence[dict[str, Any]], qualities: list[str]) -> dict[str, Any]:
+    columns = {name: [row[name] for row in rows] for name in _AVERAGED}
     means = {name: None if None in values else fmean(values) for name, values in columns.items()}
-    for quality in ("BLEU", *metrics):
-        means |= _spread(quality, columns[quality])
+    for quality in qualities:
+        means |= _spread(quality, [row[quality] for row in rows])
     return {name: rows[0][name] for name in ("variant", "setting")} | means | {"runs": rows}
 
 

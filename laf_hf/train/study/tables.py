@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from laf_hf.evaluation.latex import tabular
-from laf_hf.evaluation.report import Cells, gain_cells
+from laf_hf.evaluation.report import Cells, gain_cells, score_format
 
 
 def markdown(results: dict[str, Any]) -> str:
@@ -27,7 +27,7 @@ def _section(name: str, test: dict[str, Any]) -> Iterator[str]:
 
 def _tables(test: dict[str, Any]) -> Iterator[Cells]:
     systems = test["systems"]
-    qualities = ["BLEU", *test["metrics"]]
+    qualities = ["BLEU", "chrF", *test["metrics"]]
     for quality in qualities:
         headings = [
             "System",
@@ -54,13 +54,13 @@ def _tables(test: dict[str, Any]) -> Iterator[Cells]:
             item["system"],
             f"{row['variant']} {row['setting']}".strip(),
             *(_mean(row, quality) for quality in qualities),
-            *(_number(row[key], ".2f") for key in ("chrF", "AL", "LAAL", "DAL")),
+            *(_number(row[key], ".2f") for key in ("AL", "LAAL", "DAL", "length_ratio")),
             _number(row["duplicate_3grams"], ".1%"),
         ]
         for item in systems
         for row in item["settings"]
     ]
-    yield ["System", "Setting", *qualities, "chrF", "AL", "LAAL", "DAL", "Duplicate 3-grams"], rows
+    yield ["System", "Setting", *qualities, "AL", "LAAL", "DAL", "Length", "Duplicate 3-grams"], rows
 
 
 def _gain(item: dict[str, Any], quality: str) -> list[str]:
@@ -74,7 +74,7 @@ def _gain(item: dict[str, Any], quality: str) -> list[str]:
 
 
 def _mean(row: dict[str, Any], quality: str) -> str:
-    form = ".2f" if quality == "BLEU" else ".4f"
+    form = score_format(quality)
     spread = row[f"{quality}_sd"]
     return f"{row[quality]:{form}}" + ("" if spread is None else f" ± {spread:{form}}")
 

@@ -96,6 +96,9 @@ def test_a_study_scores_given_checkpoints_as_laf_evaluate_does(laf, tmp_path):
     alone = evaluate(Translator.from_pretrained(other), *zip(*toy.pairs(30, seed=1), strict=True), wait_k=1, **ALONE)
     assert (second["BLEU"], second["LAAL"]) == (alone["BLEU"], alone["LAAL"])
 
+    table = (tmp_path / "out" / "results.md").read_text()
+    assert f"{curve['chrF_gain_at_equal_lag']['gain']:+.2f}" in table.partition("Mean chrF")[2]
+
 
 def test_an_alignment_gives_each_third_the_scores_of_its_lines_alone(laf, refused, tmp_path):
     pairs = [pair for pair in toy.pairs(60, seed=1) if len(pair[0].split()) > 2][:12]
@@ -113,6 +116,12 @@ def test_an_alignment_gives_each_third_the_scores_of_its_lines_alone(laf, refuse
         alone = evaluate(Translator.from_pretrained(toy.FORMAT_1), *zip(*pairs[first::3], strict=True), **options)
         assert [row[name] for name in ("BLEU", "AL")] == pytest.approx([alone[name] for name in ("BLEU", "AL")])
     assert len({test["systems"][0]["settings"][0]["BLEU"] for test in results.values()}) == 4
+
+    [log] = (tmp_path / "out").glob("logs/toy/*/wait-1/instances.log")
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    written, expected = (sum(len(line[side].split()) for line in lines) for side in ("prediction", "reference"))
+    assert results["toy"]["systems"][0]["settings"][0]["length_ratio"] == pytest.approx(written / expected) != 1
+    assert f"| {written / expected:.2f} " in (tmp_path / "out" / "results.md").read_text().partition("Length")[2]
     links.write_text("0-0\n" * 12)
     assert "no thirds" in refused("study", study)
 
