@@ -48,6 +48,12 @@ def test_a_recipe_of_the_paper_trains_laf_with_a_detached_head(checkout, laf, na
     assert (config.length_aware, config.detach_length_head, config.unit, config.dropout) == (True, True, "token", 0.3)
 
 
+def test_the_recipe_for_two_cores_trains_one_model_for_every_lag(checkout, laf):
+    laf("train", "training/recipes/iwslt15-cpu.yaml", *SHAPE, *BRIEFLY)
+    config = Translator.from_pretrained("runs/iwslt15-cpu").config
+    assert (config.schedule, config.unit, config.length_aware) == ("multipath", "word", False)
+
+
 @pytest.mark.parametrize(
     ("flags", "warns"),
     [
