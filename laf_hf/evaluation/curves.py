@@ -99,15 +99,19 @@ def resampled_chrf(instances: Sequence[Instance]) -> np.ndarray:
     references = [item.references for item in instances]
     whole = metric.corpus_score([item.prediction for item in instances], list(zip(*references, strict=True))).score
     parts = np.array([metric.sentence_score(item.prediction, item.references).score for item in instances])
-    weights = np.vstack((np.ones(len(parts)), _draws(len(parts)))) * [max(1, len(first)) for first, *_ in references]
-    means = weights @ parts / weights.sum(1)
-    return whole + means - means[0]
+    return whole + _shifts(parts, np.array([max(1, len(first)) for first, *_ in references]))
 
 
 def resampled_metric(instances: Sequence[Instance], metric: ExtraMetric) -> np.ndarray:
     """The same for any metric. Each resample moves the corpus's score as it moves the mean of the parts."""
-    parts = metric.parts(instances)
-    return metric.score(instances) + np.append(0, _draws(len(parts)) @ parts / len(parts) - parts.mean())
+    return metric.score(instances) + _shifts(metric.parts(instances))
+
+
+def _shifts(parts: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
+    """Zero, and then how far each resample moves the weighted mean of `parts`: [N] to [1 + RESAMPLES]."""
+    counts = np.vstack((np.ones(len(parts)), _draws(len(parts)))) * weights
+    means = counts @ parts / counts.sum(1)
+    return means - means[0]
 
 
 def resamplers(convention: Convention) -> dict[str, Resampler]:
