@@ -14,6 +14,7 @@ from helpers import originals, toy
 from helpers.originals import ALONE
 
 from laf_hf import InputError, Translator
+from laf_hf.backends.base import Needs, Prompt, Source
 from laf_hf.backends.native.backend import NativeBackend
 from laf_hf.backends.native.passes import Passes
 from laf_hf.backends.onnx.attention import CacheByHead, cache_feed
@@ -77,23 +78,57 @@ def test_the_graph_is_each_converted_network(agree, pretrained, name):
     agree(translator, ENGLISH, SETTINGS[:2])
 
 
-@pytest.mark.parametrize("settings", [{"d_model": 32, "gated_future": True}, {"d_model": 24}], ids=str)
-def test_a_step_attends_in_the_cache_and_never_to_memory_that_it_has_not_written(agree, settings, monkeypatch):
+@pytest.fixture
+def poisoned_caches(monkeypatch):
+    """Fresh memory may hold anything, and no mask hides a NaN."""
+
     def poisoned(cache, capacity):
         allocate(cache, capacity)
         cache.array.fill(np.nan)
 
+    allocate = CacheByHead._allocate
+    monkeypatch.setattr(CacheByHead, "_allocate", poisoned)
+
+
+@pytest.mark.usefixtures("poisoned_caches")
+@pytest.mark.parametrize("settings", [{"d_model": 32, "gated_future": True}, {"d_model": 24}], ids=str)
+def test_a_step_attends_in_the_cache_and_never_to_memory_that_it_has_not_written(agree, settings, monkeypatch):
     def feeding(*arguments):
         feed, tables = cache_feed(*arguments)
         ways.update(feed.get("source_in_place", ()))
         return feed, tables
 
     ways = set()
-    allocate = CacheByHead._allocate
-    monkeypatch.setattr(CacheByHead, "_allocate", poisoned)
     monkeypatch.setattr("laf_hf.backends.onnx.passes.cache_feed", feeding)
     agree(toy.translator(**settings, attention_heads=4), GERMAN, [{"wait_k": 1}, {"policy": "align-att"}])
     assert ways == ({True, False} if settings["d_model"] == 32 else {False})  # the kernel takes no head of width 6
+
+
+@pytest.mark.usefixtures("poisoned_caches")
+@pytest.mark.parametrize("encoder", ["causal", "bidirectional"])
+@pytest.mark.parametrize("tokens", [66, 73, 130, 135])
+def test_a_long_sentence_keeps_its_scores_when_others_give_their_memory_back(encoder, tokens, monkeypatch):
+    monkeypatch.setattr("laf_hf.backends.native.backend._SPARE_BYTES", 0)
+    model = toy.model(encoder=encoder, length_aware=False, d_model=32, attention_heads=4, max_source_length=256).eval()
+    ids = np.random.default_rng(tokens).integers(4, model.config.vocab_size, (12, tokens)).tolist()
+    units = list(range(1, tokens + 1))
+
+    def scores(backend, others):
+        slots = [backend.open(Prompt()) for _ in range(others + 1)]
+        own = ids[-len(slots) :]
+        backend.read(slots, [Source(row, [], True, units, units) for row in own])
+        backend.score(slots, [row[:-3] for row in own], [0] * len(slots), [Needs()] * len(slots))
+        before = backend.source.caches[0].bytes_touched
+        for slot in slots[:-1]:
+            backend.close(slot)
+        assert (backend.source.caches[0].bytes_touched < before) == (others > 0)
+        return backend.score(slots[-1:], [own[-1][:-1]], [tokens - 3], [Needs()]).logits
+
+    with torch.inference_mode():
+        graph = GraphPasses(model.model, GraphPasses.compile(model.model, int8=False))
+        torch.testing.assert_close(
+            scores(NativeBackend(model, graph), 11), scores(NativeBackend(model), 0), atol=1e-4, rtol=1e-4
+        )
 
 
 def test_a_causal_graph_reads_a_task_prefix(agree, pretrained):

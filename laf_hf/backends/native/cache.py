@@ -13,7 +13,7 @@ _GROUP_TOKENS = 256  # enough for efficient matrix products, and few enough that
 WORTH_OF_A_PASS = 12  # tokens that take as long as one more reading of the weights
 _FIRST_CAPACITY = 128
 _FIRST_FILLER = 32
-_RESERVED_AT_ONCE = 16  # a multiple of the blocks in which a graph copies keys
+_RESERVED_AT_ONCE = 16
 
 
 def long_tensor(values: Any, device: torch.device) -> Tensor:
@@ -81,7 +81,8 @@ class KeyValueCache:
 
     def shrink(self, lengths: Mapping[int, int]) -> None:
         """Give back the memory of all but the first `lengths` positions of those slots."""
-        self._reserved = [min(reserved, lengths.get(slot, 0)) for slot, reserved in enumerate(self._reserved)]
+        kept = (_rounded_up(lengths.get(slot, 0)) for slot in range(len(self._reserved)))
+        self._reserved = list(map(min, self._reserved, kept))
         self._move(max(_FIRST_CAPACITY, *self._reserved))
 
     def clear(self, slot: int) -> None:
@@ -98,7 +99,7 @@ class KeyValueCache:
 
     def reserve(self, slots: Iterable[int], length: int) -> None:
         if short := [slot for slot in slots if self._reserved[slot] < length]:
-            length += -length % _RESERVED_AT_ONCE
+            length = _rounded_up(length)
             if length > self.data.shape[1]:
                 self._move(2 * length)
             blank = as_array(self.blank(length))
@@ -142,3 +143,8 @@ class KeyValueCache:
         for slot, length in enumerate(self._reserved):
             if length:
                 self.array[slot, :length] = old[slot, :length]
+
+
+def _rounded_up(length: int) -> int:
+    """A graph copies keys in whole blocks, so each reserved length and each capacity must be a multiple of them."""
+    return length + -length % _RESERVED_AT_ONCE
