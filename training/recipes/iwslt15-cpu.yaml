@@ -18,11 +18,11 @@ policy: multipath  # one model for the whole curve
 length_aware: false  # as in the published curves
 
 batch_tokens: 3200  # in each process
-max_steps: 4100
+max_steps: 7600
 warmup_steps: 200
 learning_rate: 3e-3
 lr_scheduler_type: warmup_stable_decay
-lr_scheduler_kwargs: {num_decay_steps: 1400, decay_type: linear}
+lr_scheduler_kwargs: {num_decay_steps: 4500, decay_type: linear}
 weight_decay: 0.1
 save_steps: 250
 eval_steps: 1250
