@@ -13,7 +13,8 @@ _GROUP_TOKENS = 256  # enough for efficient matrix products, and few enough that
 WORTH_OF_A_PASS = 12  # tokens that take as long as one more reading of the weights
 _FIRST_CAPACITY = 128
 _FIRST_FILLER = 32
-_RESERVED_AT_ONCE = 16
+BLOCK = 8  # positions that a graph copies as one piece
+_RESERVED_AT_ONCE = 2 * BLOCK
 
 
 def long_tensor(values: Any, device: torch.device) -> Tensor:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from laf_hf.backends.native.cache import KeyValueCache
+from laf_hf.backends.native.cache import BLOCK, KeyValueCache
 from laf_hf.backends.onnx.graph import WITH_WEIGHTS, Feed, Graph
 from laf_hf.nn.attention import Attention
 
-_BLOCK = 8  # positions that are copied as one piece
 _HEAD_MULTIPLE = 8  # the kernel takes only heads of such a width
 _UNUSED = np.zeros(1, dtype=np.int64)
 _UNUSED_COUNT = np.zeros(1, dtype=np.int32)
@@ -93,7 +92,7 @@ class CachedAttention:
     def _copying(self, queries: str, tables: list[str], biases: Sequence[str], gives_weights: bool) -> list[str]:
         graph = self._graph
         node = graph.node
-        blocks = (node("Gather", node("Reshape", table, [-1, _BLOCK * self._width]), self._blocks) for table in tables)
+        blocks = (node("Gather", node("Reshape", table, [-1, BLOCK * self._width]), self._blocks) for table in tables)
         keys, values = (node("Reshape", found, [0, 0, -1, self._width]) for found in blocks)
         by_head = node("Transpose", node("Reshape", queries, [0, 0, self._heads, self._width]), perm=[0, 2, 1, 3])
         attend = partial(graph.attention, self._heads, self._scale, by_head, keys, values)
@@ -104,7 +103,7 @@ class CachedAttention:
 
 def in_blocks(length: int) -> int:
     """How many keys a pass takes to see so many."""
-    return length + -length % _BLOCK
+    return length + -length % BLOCK
 
 
 def cache_feed(
@@ -132,10 +131,10 @@ def cache_feed(
         feed["lasts"][numbers] = seen - 1
         feed["blocks"] = _UNUSED[None, None]
     else:
-        firsts = np.add.outer(numbers * heads, np.arange(heads)) * (capacity // _BLOCK)
-        blocks = np.arange(size // _BLOCK)
+        firsts = np.add.outer(numbers * heads, np.arange(heads)) * (capacity // BLOCK)
+        blocks = np.arange(size // BLOCK)
         # A hidden block reads the head's first, which is in the CPU's cache, and not memory that nobody needs.
-        feed["blocks"] = firsts[..., None] + blocks * (_BLOCK * blocks < seen[:, None, None])
+        feed["blocks"] = firsts[..., None] + blocks * (BLOCK * blocks < seen[:, None, None])
         feed |= {"rows": _UNUSED, "lasts": _UNUSED_COUNT}
     if is_written:
         feed["places"] = places = np.empty((*positions.shape, heads, 3), dtype=np.int64)
