@@ -83,6 +83,7 @@ class LafConfig(PreTrainedConfig):
         unused_tokens: The last ids, which only round `vocab_size` up. They have no token, and are never written.
         tie_word_embeddings: The target's embedding is the output matrix too. In a converted model `backbone` decides.
         network_class: The name of the subclass of `Transformer` that was saved. It is compared, and never imported.
+        class_files: A digest of each module that held such a subclass, which tells it from another of the same name.
         length_aware: Predict the source length and attend to the unread positions. `False` is the plain baseline.
         detach_length_head: Keep the length loss's gradient out of the encoder. `False` is the paper's form.
         length_loss_weight: Weight of eq. 11 in eq. 13.
@@ -139,6 +140,7 @@ class LafConfig(PreTrainedConfig):
     unused_tokens: int = 0
     tie_word_embeddings: bool = True
     network_class: str | None = None
+    class_files: dict[str, str] = field(default_factory=dict)
     d_model: int = 512
     ffn_dim: int = 2048
     attention_heads: int = 8

@@ -36,6 +36,7 @@ from laf_hf.nn.parallel import (
     word_ends_from_starts,
 )
 from laf_hf.nn.stacks import DecoderStack, EncoderStack, OutputLayer
+from laf_hf.nn.subclasses import check_classes, initialise_unsaved, record_classes
 from laf_hf.nn.transformer import Transformer
 from laf_hf.nn.transport import transport_losses
 from laf_hf.policies.builtin import Full, WaitK
@@ -278,6 +279,11 @@ class LafForSimultaneousTranslation(PushToHubMixin, PreTrainedModel, GenerationM
                 "training needs labels. Trainer removes them when label_smoothing_factor or compute_loss_func is "
                 "set, which would drop the length loss: use config.label_smoothing. To infer, call model.eval()"
             )
+        if not isinstance(self.output_layer, OutputLayer):
+            raise InputError(
+                "an adapter on output_layer would have no effect, since only its weight is used. "
+                f"Put {'output_matrix' if self.model.output_matrix else 'the embedding'} in modules_to_save instead"
+            )
         source = self._source(input_ids, attention_mask, inputs_embeds, encoder_outputs)
         written = self._written(decoder_input_ids, decoder_attention_mask, decoder_inputs_embeds, labels)
         target = written if decoder_inputs_embeds is None else decoder_inputs_embeds
@@ -377,8 +383,7 @@ class LafForSimultaneousTranslation(PushToHubMixin, PreTrainedModel, GenerationM
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> None:
         """Save as usual, with a model card and the shim that `trust_remote_code=True` loads."""
         self.config.auto_map = AUTO_MAP
-        self.config.architectures = [type(self).__name__.removeprefix("FSDP")]  # now, since the card names it
-        self.config.network_class = None if type(self.model) is Transformer else type(self.model).__name__
+        record_classes(self)  # now, since the card names them
         push = kwargs.pop("push_to_hub", False)
         upload = {name: kwargs.pop(name) for name in _UPLOAD_OPTIONS if push and name in kwargs}
         if is_main_process:
@@ -391,17 +396,12 @@ class LafForSimultaneousTranslation(PushToHubMixin, PreTrainedModel, GenerationM
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Load as usual, but refuse what a subclass has saved. As another class it would give other translations."""
-        loaded: Any = super().from_pretrained(*args, **kwargs)
-        model = loaded[0] if isinstance(loaded, tuple) else loaded
-        config = model.config
-        [model_class, *_] = config.architectures or [None]
-        for saved, found in ((model_class, model), (config.network_class, model.model)):
-            if saved is not None and saved not in (kind.__name__ for kind in type(found).__mro__):
-                raise InputError(
-                    f"'{config.name_or_path}' was saved by the class {saved}, and {type(found).__name__} would give "
-                    "other results. Name its model's class: --model-class module:Class, or model_class= from Python"
-                )
-        return loaded
+        wants_report = kwargs.pop("output_loading_info", False)
+        loaded: Any = super().from_pretrained(*args, **kwargs, output_loading_info=True)
+        model, report = loaded
+        check_classes(model)
+        initialise_unsaved(model, report["missing_keys"])
+        return loaded if wants_report else model
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:

@@ -11,10 +11,12 @@ import torch
 import yaml
 from helpers import toy
 from helpers.originals import ALONE
+from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForSeq2SeqLM
 
 from laf_hf import LafForSimultaneousTranslation, Translator
 from laf_hf.evaluation import evaluate
+from laf_hf.loading.checkpoints import named_model_class
 from laf_hf.nn import Transformer
 from laf_hf.train.study.plan import read_study
 
@@ -39,6 +41,18 @@ class Blank(Transformer):
 
 class BackwardsModel(LafForSimultaneousTranslation):
     network_class = Backwards
+
+
+class Waves(Transformer):
+    def __init__(self, config):
+        super().__init__(config)
+        self.register_buffer("rates", torch.linspace(1, 2, config.d_model), persistent=False)
+        self.height = torch.nn.Parameter(torch.full((config.d_model,), 3.0))
+        self.phase = torch.arange(config.d_model)
+
+
+class WavesModel(LafForSimultaneousTranslation):
+    network_class = Waves
 
 
 @pytest.fixture
@@ -134,6 +148,42 @@ def test_a_swapped_network_is_refused_too_and_a_config_imports_nothing(tmp_path)
     with pytest.raises(ValueError, match="saved by the class this:Model"):
         Translator.from_pretrained(tmp_path)
     assert "this" not in sys.modules
+
+
+def test_what_a_checkpoint_does_not_hold_gets_the_values_of_init(tmp_path):
+    model = WavesModel.from_pretrained(toy.FORMAT_1)
+    assert model.model.height.tolist() == [3] * 32
+    model.model.height.data.fill_(5)
+    model.save_pretrained(tmp_path)
+    again = WavesModel.from_pretrained(tmp_path).model
+    assert again.height.tolist() == [5] * 32
+    for network in (model.model, again):
+        assert torch.equal(network.rates, torch.linspace(1, 2, 32)) and network.phase.tolist() == list(range(32))
+
+
+def test_a_class_of_the_same_name_counts_only_if_it_is_the_same_code(project, caplog):
+    code = (project / "learned.py").read_text()
+    (project / "copied.py").write_bytes(code.replace("\n", "\r\n").encode())
+    (project / "negated.py").write_text(code.replace("+ self.offsets", "- self.offsets"))
+    learned, copied, negated = (named_model_class(f"{name}:Model") for name in ("learned", "copied", "negated"))
+    learned.from_pretrained(toy.FORMAT_1).save_pretrained("saved")
+    assert "was saved by LafForSimultaneousTranslation, and runs as Model" in caplog.text
+    caplog.clear()
+    learned.from_pretrained("saved")
+    copied.from_pretrained("saved")
+    assert "saved" not in caplog.text
+    with pytest.raises(ValueError, match="module learned, and Model in negated is other code"):
+        negated.from_pretrained("saved")
+    (project / "learned.py").write_text(code + "LearnedFuture.scale = 2\n")
+    learned.from_pretrained("saved")
+    assert "learned has changed since it saved" in caplog.text
+
+
+def test_an_adapter_does_not_lose_the_class_that_it_was_trained_on(tmp_path):
+    model = BackwardsModel.from_pretrained(toy.FORMAT_1)
+    get_peft_model(model, LoraConfig(task_type="SEQ_2_SEQ_LM", target_modules=["query"])).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="does not name its base"):
+        Translator.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent:Model", "cannot import"), ("json:JSONDecoder", "not a subclass")])

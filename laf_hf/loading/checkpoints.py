@@ -124,8 +124,6 @@ def load_model(
         dtype = torch.float32
     weights = base if config_from is None else replace(base, options=base.options | {"config": config})
     model = _load_weights(weights, config, dtype, model_class or LafForSimultaneousTranslation)
-    if is_ours and (saved := config.architectures) and saved != [type(model).__name__]:
-        logger.warning("'%s' was saved by %s, and runs as %s", location, saved[0], type(model).__name__)
     if is_adapter:
         model = merged(model, location, lambda original: _converted(original, spec))
     # Only now is it known what `dtype="auto"` or a `quantization_config` has made of the weights.
