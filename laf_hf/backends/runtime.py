@@ -6,10 +6,13 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from torch import nn
+
 from laf_hf.backends.base import AnyBackend, Prompt
 from laf_hf.configuration_stock import AnyConfig
 from laf_hf.errors import InputError
 from laf_hf.nn.heads import RiskHead
+from laf_hf.nn.stacks import OutputLayer
 from laf_hf.text.glossary import Glossary, Terms, as_glossary
 from laf_hf.text.languages import code_of
 from laf_hf.text.words import WordCodec
@@ -137,7 +140,24 @@ def without_adapters(model: Any) -> Any:
     """A plain model that computes what a `PeftModel` does now. It is a copy, so the caller's stays as it is."""
     if not is_peft_model(model):
         return model
-    return deepcopy(model).merge_and_unload() if model.get_model_status().enabled else deepcopy(model).unload()
+    return merge_adapters(deepcopy(model)) if model.get_model_status().enabled else deepcopy(model).unload()
+
+
+def merge_adapters(adapted: Any) -> Any:
+    """The base of a `PeftModel`, with the adapters added to its weights.
+
+    An adapter acts on one side of a matrix that the embedding and the output share, so those are untied first.
+    """
+    base = adapted.get_base_model()
+    head = base.get_output_embeddings()
+    wrappers = (module for module in base.modules() if hasattr(module, "base_layer"))
+    layers = [item.base_layer for item in wrappers if item is head or isinstance(item.base_layer, nn.Embedding)]
+    if layers and isinstance(head, OutputLayer):  # ours owns no weight
+        base.set_output_embeddings(nn.Embedding.from_pretrained(head.weight.detach().clone(), freeze=False))
+    for layer in layers:
+        layer.weight = nn.Parameter(layer.weight.detach().clone())
+        base.config.tie_word_embeddings = False
+    return adapted.merge_and_unload()
 
 
 def adapter_states(model: Any) -> list[tuple[Any, ...]]:

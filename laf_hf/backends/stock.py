@@ -145,7 +145,7 @@ class StockRuntime(Runtime):
     def _make_prompt_tokenizer(self, prompt: Prompt) -> PromptTokenizer: ...
 
     def _embeddings(self) -> int:
-        return self.model.get_input_embeddings().num_embeddings
+        return len(self.model.get_input_embeddings().weight)
 
     def _end_ids(self) -> set[int]:
         sources = self.model.generation_config, self._text_config, self.tokenizer

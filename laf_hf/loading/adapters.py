@@ -8,6 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from laf_hf.backends.runtime import merge_adapters
 from laf_hf.configuration_laf import FORMAT_VERSION, LafConfig
 from laf_hf.errors import InputError
 from laf_hf.loading.location import Location
@@ -41,7 +42,8 @@ def base_of(location: Location) -> Location | None:
     if not (name := stored.get("base_model_name_or_path")):
         raise InputError(
             f"'{location}' holds an adapter that does not name its base model. "
-            "If it is a checkpoint of laf train, resume the run, or load the folder above it"
+            "If it is a checkpoint of laf train, resume the run, or load the folder above it. "
+            "Otherwise load it onto its base with PeftModel.from_pretrained"
         )
     if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).is_dir():
         raise FileNotFoundError(f"'{location}' holds an adapter for '{name}', and there is no such folder")
@@ -76,7 +78,7 @@ def merged(model: Any, location: Location, convert: Callable[[Any], Any]) -> Any
         raise InputError(f"the adapter '{location}' does not fit its base model: {str(error)[:200]}") from error
     if wrong := [*report.missing_keys, *report.unexpected_keys]:
         raise InputError(f"the adapter '{location}' does not fit its base model: {', '.join(sorted(wrong)[:3])}")
-    return adapted.merge_and_unload()
+    return merge_adapters(adapted)
 
 
 def _read(path: Path) -> dict[str, Any]:

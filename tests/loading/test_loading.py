@@ -62,6 +62,37 @@ def test_an_adapter_counts_as_an_object_and_as_a_folder(pretrained, llm_folder, 
     assert Translator.from_pretrained(tmp_path / "adapter", **pair).translate(SOURCE, wait_k=2, **ALONE) == expected
 
 
+@pytest.mark.parametrize(
+    ("kind", "module"),
+    [("ours", "embed_tokens"), ("converted", "embed_tokens"), ("t5", "lm_head"), ("t5", "embed_tokens")]
+    + [("marian", "lm_head"), ("marian", "embed_tokens"), ("llm", "embed_tokens"), ("llm", "lm_head")],
+)
+def test_an_adapter_on_one_side_of_a_tied_matrix_stays_there(pretrained, tmp_path, kind, module):
+    base = toy.FORMAT_1 if kind == "ours" else tmp_path / "base"
+    if kind == "llm":
+        for part in stock.llm("llama", tie_word_embeddings=True):
+            part.save_pretrained(base)
+    elif kind != "ours":
+        base = pretrained("marian" if kind == "marian" else "t5")
+    pair = {} if kind == "ours" else PAIR
+    plain = Translator.from_pretrained(base, **pair)
+    model = originals.load(base)[0] if kind in ("t5", "marian") else copy.deepcopy(plain.model)
+    if kind == "converted":
+        plain.save_pretrained(base := tmp_path / "base")
+    model.name_or_path = str(base)
+    adapted = with_lora(model, [module])
+    adapted.save_pretrained(tmp_path / "adapter")
+    batch = plain.tokenizer([originals.TASKS.get(kind, "") + "eins zwei"], return_tensors="pt")
+    batch["labels"] = batch["input_ids"]
+    expected = adapted(**batch).logits
+    for number, given in enumerate(
+        (Translator(adapted, plain.tokenizer, **pair), Translator.from_pretrained(tmp_path / "adapter", **pair))
+    ):
+        given.save_pretrained(tmp_path / str(number))
+        for found in (given, Translator.from_pretrained(tmp_path / str(number))):
+            torch.testing.assert_close(found.model(**batch).logits, expected, atol=1e-3, rtol=1e-3)
+
+
 def test_an_adapter_that_does_not_fit_is_refused(llm_folder, tmp_path):
     deeper = stock.llm("llama", num_hidden_layers=5)[0]
     deeper.name_or_path = str(llm_folder)
