@@ -204,3 +204,22 @@ def test_peft_trains_generates_and_loads_as_a_sequence_to_sequence_model(tmp_pat
     trainer.compute_metrics = lambda _: {}
     expected = model.generate(input_ids=torch.tensor([examples[0]["input_ids"]]), max_length=6)[0].tolist()
     assert trainer.predict(examples).predictions[0].tolist()[: len(expected)] == expected
+
+
+def test_peft_trains_the_output_matrix_as_the_embedding_and_not_as_a_layer(batch):
+    for settings in ({"target_modules": ["output_layer"]}, {"modules_to_save": ["output_layer"]}):
+        with pytest.raises(ValueError, match="would have no effect"):
+            get_peft_model(toy.model(), LoraConfig(**{"target_modules": ["query"]} | settings))(**batch)
+    model = get_peft_model(toy.model(), LoraConfig(target_modules=["query"], modules_to_save=["embed_tokens"]))
+    model(**batch).loss.backward()
+    assert model.get_input_embeddings().weight.grad.any(dim=1).all()  # also the rows of ids that the batch lacks
+
+
+def test_an_added_token_counts_as_a_word(bundled):
+    model, tokenizer = copy.deepcopy(bundled.model), copy.deepcopy(bundled.tokenizer)
+    tokenizer.add_tokens(["Kubernetes", "Zörblax"])
+    model.resize_token_embeddings(len(tokenizer))
+    model.mark_words(tokenizer)
+    source = "Ein Zörblax und Kubernetes laufen heute mit dem Hund über die Wiese."
+    assert len(tokenizer) - 1 in tokenizer(source)["input_ids"]
+    assert Translator(model, tokenizer).translate(source, wait_k=3, **originals.ALONE)[0].delays[:3] == [3, 4, 5]

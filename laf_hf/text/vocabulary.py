@@ -140,7 +140,7 @@ def end_marks(tokenizer: PreTrainedTokenizerBase) -> Marks:
     if not re.fullmatch(f"([^{_SPACE_BYTE}]+{_SPACE_BYTE}){{2}}", "".join(tokenizer.tokenize("one two"))):
         raise InputError("the tokenizer does not mark the ends of words; use one that `laf train` made")
     pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
-    word_ends = [piece.endswith(_SPACE_BYTE) for piece in pieces]
+    word_ends = [piece.endswith((_SPACE_BYTE, " ")) for piece in pieces]  # an added token has a real space
     stops = [
         ends and ends_in_full_stop(tokenizer.convert_tokens_to_string([piece]).rstrip())
         for piece, ends in zip(pieces, word_ends, strict=True)
