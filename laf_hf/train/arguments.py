@@ -348,8 +348,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return yaml.load(read_text(path), _Loader)
+        # JSON is YAML but for its tabs, which cannot stand inside its strings.
+        return yaml.load(text.expandtabs() if path.suffix.lower() == ".json" else text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"not valid YAML: {error}") from None
 
@@ -369,7 +371,7 @@ def _as_flags(settings: dict[str, Any]) -> Iterator[str]:
     """A recipe as flags, so that both get the same conversions and checks."""
     for name, value in settings.items():
         if isinstance(value, list):
-            yield from (f"--{name}", *map(str, value))
+            yield from (f"--{name}", *map(str, value)) if value else ()
         elif value is False and name.endswith(("_strategy", "_lang")):
             yield f"--{name}=no"  # YAML reads a bare `no` as false
         else:

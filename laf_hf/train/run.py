@@ -16,7 +16,7 @@ from laf_hf.errors import InputError
 from laf_hf.loading.checkpoints import named_model_class
 from laf_hf.loading.sidecars import load_scorers
 from laf_hf.outputs import write_failure, writing_to
-from laf_hf.policies import WaitK
+from laf_hf.policies import Full, WaitK
 from laf_hf.text.vocabulary import stored_vocabulary
 from laf_hf.train import checkpoints
 from laf_hf.train.arguments import Arguments
@@ -75,7 +75,7 @@ def _corpora(arguments: Arguments) -> list[Any]:
 
 
 def _score_only(arguments: Arguments) -> None:
-    """The model stays as it is, so the flags of training have no effect."""
+    """The model stays as it is, so of the flags of training only those that name a policy have an effect."""
     options = arguments.model
     with arguments.training.main_process_first(desc="data"):
         _, valid, test = _corpora(arguments)
@@ -84,6 +84,8 @@ def _score_only(arguments: Arguments) -> None:
         raise InputError(f"{options.model} was not saved by {kind and kind.__name__}: score that with laf evaluate")
     if options.wait_k is not None:
         model.config.update({"policy": WaitK.name, "wait_k": options.wait_k})
+    if options.policy in (Full.name, WaitK.name):
+        model.config.update({"policy": options.policy, "threshold": None})
     check_held_out(arguments, valid, test, (model, tokenizer))
     decoding = decoding_options(arguments, model.config)
     trainer = LafTrainer(model, arguments.training, decoding=decoding, eval_dataset=valid, processing_class=tokenizer)

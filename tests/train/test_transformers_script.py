@@ -76,6 +76,16 @@ def test_without_do_train_the_model_is_only_scored(laf, data, learned, tmp_path)
     found = results(out, "predict")
     assert found["predict_setting"] == "wait-1, num_beams 2, without repair and guards"
     assert (found["predict_samples"], found["predict_laal"]) == (4, pytest.approx(1))
+    laf("train", tmp_path / "args.json", "--policy=full")
+    assert results(out, "predict")["predict_setting"].startswith("full,")
+
+
+def test_a_json_recipe_may_have_tabs_and_empty_lists(tmp_path):
+    settings = {"output_dir": "a\tb", "train_file": ["t.json"], "report_to": []}
+    (tmp_path / "args.JSON").write_text(json.dumps(settings, indent="\t"))
+    arguments = parse_arguments([str(tmp_path / "args.JSON")])
+    assert (arguments.training.output_dir, arguments.data.train_file) == ("a\tb", ["t.json"])
+    assert arguments.training.report_to == []
 
 
 @pytest.mark.parametrize(
