@@ -175,7 +175,11 @@ def _given(entries: dict[str, Any], shared: dict[str, Any]) -> Models:
     sizes = set(map(len, names.values()))
     if len(sizes) != 1 or 0 in sizes or not all(seed is None or type(seed) is int for seed in names):
         raise InputError("checkpoints takes a model, a list of models, or for each seed as many, as in {1: a, 2: b}")
-    return {seed: {name: GivenModel(name, shared) for name in listed} for seed, listed in names.items()}
+    labels = [" + ".join(dict.fromkeys(seeds)) for seeds in zip(*names.values(), strict=True)]  # a row is their mean
+    return {
+        seed: {label: GivenModel(name, shared) for label, name in zip(labels, listed, strict=True)}
+        for seed, listed in names.items()
+    }
 
 
 def _recipe(entries: dict[str, Any]) -> dict[str, Any]:
