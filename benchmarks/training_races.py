@@ -22,7 +22,7 @@ from transformers import (
 from laf_hf import LafConfig, LafForSimultaneousTranslation
 from laf_hf.text.files import read_parallel
 from laf_hf.text.tokenizer import train_tokenizer
-from laf_hf.train.arguments import LAF_FORMS, SIZE_DEFAULTS
+from laf_hf.train.arguments import SIZE_DEFAULTS
 from laf_hf.train.examples import Collator, TokenBatchSampler, encode_pairs
 from laf_hf.train.trainer import LafTrainer
 
@@ -45,7 +45,7 @@ def first_batches(source: Path, target: Path, size: str, count: int) -> tuple[Pr
 
 def training_race(source: Path, target: Path, size: str, steps: int) -> Race:
     tokenizer, batches = first_batches(source, target, size, steps)
-    config = LafConfig.from_size(size, vocab_size=len(tokenizer), **LAF_FORMS["gated"])
+    config = LafConfig.from_size(size, vocab_size=len(tokenizer))
     ours = LafForSimultaneousTranslation(config)
     ours.mark_words(tokenizer)
     # A new length head guesses up to 256 tokens. It soon keeps to the data's range, which is the pace to measure.

@@ -47,7 +47,8 @@ def main() -> None:
         runs = {}
         for schedule in SCHEDULES:
             settings = {"vocab_size": len(tokenizer), "schedule": schedule, "length_aware": length_aware}
-            model = LafForSimultaneousTranslation(LafConfig.from_size(args.size, **settings)).to(args.device).train()
+            config = LafConfig.from_size(args.size, gated_future=False, **settings)
+            model = LafForSimultaneousTranslation(config).to(args.device).train()
             model.mark_words(tokenizer)
             runs[schedule] = model, torch.optim.AdamW(model.parameters(), fused=True)
         # The schedules take turns, so that a busy spell hits all alike. The first round warms up.

@@ -79,6 +79,9 @@ class Backbone:
 class LafConfig(PreTrainedConfig):
     """Settings of a `LafForSimultaneousTranslation`. An unknown keyword is an error.
 
+    The default form of LAF is the gated one, with `gated_future`, `detach_length_head` and `train_on_predicted_length`
+    all true. Given any part of a form, the rest is that of the detached one, in which only the second is.
+
     Args:
         unused_tokens: The last ids, which only round `vocab_size` up. They have no token, and are never written.
         tie_word_embeddings: The target's embedding is the output matrix too. In a converted model `backbone` decides.
@@ -89,7 +92,7 @@ class LafConfig(PreTrainedConfig):
         length_loss_weight: Weight of eq. 11 in eq. 13.
         length_loss_per_sentence: Average eq. 11 over a sentence's target steps, so that each sentence counts once.
         train_on_predicted_length: Fill to the predicted length in training too, instead of the true one (eq. 12).
-        gated_future: Pass the future positions through a learned gate, which starts shut. `laf train` sets it.
+        gated_future: Pass the future positions through a learned gate, which starts shut.
         bounded_gates: Keep the gates from 0 to 1, so that no attention weight is negative. False before format 4.
         fixed_future: Without `length_aware`, attend to this many future positions while the source is open.
         encoder: `causal` encodes each token once. `bidirectional` encodes the prefix anew on each READ.
@@ -150,11 +153,11 @@ class LafConfig(PreTrainedConfig):
     label_smoothing: float | int = 0.1
 
     length_aware: bool = True
-    detach_length_head: bool = True
+    detach_length_head: bool | None = None
     length_loss_weight: float | int = 1.0
     length_loss_per_sentence: bool = False
-    train_on_predicted_length: bool = False
-    gated_future: bool = False
+    train_on_predicted_length: bool | None = None
+    gated_future: bool | None = None
     bounded_gates: bool = True
     fixed_future: int = 0
 
@@ -193,6 +196,7 @@ class LafConfig(PreTrainedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         # A newer format has settings that we do not know, so its version is the cause to name.
         self.validate_format()
+        self._complete_form()
         if self.format_version < 4:  # those models were trained with free gates, and some rely on negative ones
             self.bounded_gates = False
         if (self.backbone or {}).get("untied_output"):
@@ -205,6 +209,17 @@ class LafConfig(PreTrainedConfig):
             # A saved config must open, whatever its owner or a later Transformers has added to it.
             warnings.warn(message, stacklevel=2)
         super().__post_init__(**kwargs)
+
+    def _complete_form(self) -> None:
+        """A stored config names at least one part, so a model from before the gate never gets one."""
+        parts = {self.gated_future, self.detach_length_head, self.train_on_predicted_length}
+        is_default = self.length_aware and parts == {None} and not self.length_loss_per_sentence
+        if self.gated_future is None:
+            self.gated_future = is_default
+        if self.train_on_predicted_length is None:
+            self.train_on_predicted_length = is_default
+        if self.detach_length_head is None:
+            self.detach_length_head = True
 
     @classmethod
     def from_size(cls, size: str, **settings: Any) -> "LafConfig":

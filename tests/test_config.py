@@ -3,6 +3,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 
 from laf_hf import LafConfig, LafForSimultaneousTranslation
+from laf_hf.train.arguments import LAF_FORMS
 
 
 def test_a_misspelt_setting_is_an_error():
@@ -29,3 +30,20 @@ def test_the_papers_sizes(size, shape):
     layer = network.decoder[0]
     assert (layer.ffn_in.in_features, layer.ffn_in.out_features, layer.cross_attention.heads) == shape
     assert len(network.encoder) == len(network.decoder) == 6
+
+
+@pytest.mark.parametrize(
+    ("settings", "form"),
+    [
+        ({}, "gated"),
+        ({"gated_future": False}, "detached"),
+        ({"detach_length_head": True}, "detached"),
+        ({"detach_length_head": False}, "paper"),
+        ({"detach_length_head": False, "length_loss_per_sentence": True}, "per-sentence"),
+        ({"length_aware": False, "fixed_future": 4}, "fixed"),
+    ],
+)
+def test_the_default_form_is_gated_and_a_named_part_changes_the_detached_one(settings, form):
+    config = LafConfig(**settings)
+    for found in (config, LafConfig.from_dict(config.to_diff_dict())):
+        assert {name: getattr(found, name) for name in LAF_FORMS[form]} == LAF_FORMS[form]

@@ -62,9 +62,6 @@ def config_settings(arguments: Arguments) -> dict[str, Any]:
 
 def new_model(arguments: Arguments, settings: dict[str, Any], pairs: Dataset) -> Checkpoint:
     options = arguments.model
-    # Not the config's defaults, which say what a checkpoint or a recipe that names only part of a form has meant.
-    if settings.get("length_aware", True) and not settings.keys() & LAF_FORMS["gated"]:
-        settings = settings | LAF_FORMS["gated"]
     if options.tokenizer is None:
         max_length = LafConfig.from_size(options.size, **settings).max_source_length
         assert options.vocab_size is not None  # each size has a default

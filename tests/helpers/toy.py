@@ -48,9 +48,9 @@ def tokenizer():
 
 
 def model(seed=0, **settings):
-    """Random weights, large enough for the output to depend on the source."""
+    """Random weights, large enough for the output to depend on the source. The future is as in eq. 8, with no gate."""
     torch.manual_seed(seed)
-    config = LafConfig(**{"vocab_size": len(tokenizer()), "dropout": 0, **SHAPE, **settings})
+    config = LafConfig(**{"vocab_size": len(tokenizer()), "dropout": 0, "gated_future": False, **SHAPE, **settings})
     result = LafForSimultaneousTranslation(config).eval()
     result.mark_words(tokenizer())
     with torch.no_grad():
