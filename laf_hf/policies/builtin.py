@@ -143,7 +143,7 @@ class Learned(Policy):
 
     name = "learned"
     needs = ("risk", "probability")
-    threshold: float = 4.1
+    threshold: float = 4.6
     max_lag: int = 12
     min_probability: float = 0.03
 
