@@ -1,4 +1,4 @@
-"""Teach a translator to stream with less lag, from source text alone. The same command resumes a run."""
+"""Teach a translator to stream better at the same lag, from source text alone. The same command resumes a run."""
 
 import logging
 from argparse import Namespace

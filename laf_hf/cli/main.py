@@ -17,7 +17,7 @@ _COMMANDS = {
     "caption": "Caption a recording or a microphone, in several languages",
     "serve": "Serve live streams over WebSocket, and rooms for an audience",
     "convert": "Save a pretrained translator as a laf-hf model",
-    "adapt": "Teach a translator to stream with less lag, from source text alone",
+    "adapt": "Teach a translator to stream better at the same lag, from source text alone",
     "train": "Train a model from flags or a YAML recipe",
     "train-punctuator": "Learn to restore case and punctuation in a language's bare text",
     "train-segmenter": "Learn only where the sentences of bare text end, in a minute",
